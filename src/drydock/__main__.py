@@ -1,0 +1,3 @@
+from drydock.cli.program import main
+
+main()

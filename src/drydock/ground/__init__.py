@@ -1,0 +1,1 @@
+"""Models of every file that drydock reads or writes, and its errors."""

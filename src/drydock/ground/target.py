@@ -1,0 +1,149 @@
+"""`images/<name>/target.toml`: what one image is made of."""
+
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
+from pydantic import AfterValidator, Field, model_validator
+
+from drydock.ground.model import (
+    Document,
+    Environment,
+    Family,
+    Line,
+    Model,
+    Name,
+    PackageName,
+    Quoted,
+    Sha256,
+    keyed_by,
+    matching,
+    package_name,
+)
+
+DEFAULT_BASE = "docker.io/library/debian:12-slim"
+DEEP_GEMM = "deep-gemm"
+
+
+def _version(text: str) -> str:
+    try:
+        return str(Version(text))
+    except InvalidVersion:
+        raise ValueError(f"{text!r} is not one exact version, such as '0.19.1'") from None
+
+
+def _requirement(text: str) -> str:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise ValueError(f"{text!r} is not a requirement: {str(error).splitlines()[0]}") from None
+    if requirement.url:
+        raise ValueError(f"{requirement.name} names an address. Put it under [sources] instead")
+    requirement.name = package_name(requirement.name)
+    return str(requirement)
+
+
+ExactVersion = Annotated[str, Quoted, AfterValidator(_version)]
+RequirementText = Annotated[Line, AfterValidator(_requirement)]
+MinorVersion = Annotated[str, Quoted, matching(r"\d+\.\d+", "a version such as '3.12'")]
+ImageName = Annotated[str, matching(r"[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]-]*", "an image reference")]
+OsPackage = Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9+.:~-]+)?", "a Debian package name")]
+Architecture = Annotated[str, Quoted, matching(r"[a-z0-9][a-z0-9._-]*", "an architecture such as '8.0'")]
+Platform = Literal["linux/amd64", "linux/arm64"]
+
+
+class Pin(Model):
+    """`torch = "2.10.0"`, or `vllm = { version = "0.19.1", extras = ["audio"] }`."""
+
+    version: ExactVersion
+    extras: list[PackageName] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Pin) else {"version": data}
+
+
+class Override(Model):
+    """Replaces what other packages ask for. With no version, the package is left out of the image."""
+
+    version: ExactVersion | None = None
+    reason: Annotated[Line, Field(min_length=1)]
+
+
+class Index(Model):
+    """A vendor's index. Only `packages` come from it, and they come from nowhere else."""
+
+    url: Line
+    packages: list[PackageName]
+
+
+class Source(Model):
+    """A package that comes from somewhere other than an index. Paths are relative to the project."""
+
+    git: Line | None = None
+    ref: Line | None = None
+    archive: Line | None = None
+    path: Line | None = None
+    wheel: Line | None = None
+    sha256: Sha256 | None = None
+    patches: list[Line] = []
+    env: Environment = {}
+    stands_for: ExactVersion | None = None
+
+
+class Cuda(Model):
+    version: MinorVersion
+    forward_compatibility: bool = False
+
+
+class Target(Document):
+    """A target with what it extends already merged in."""
+
+    name: Name
+    description: Line = ""
+    base: ImageName = DEFAULT_BASE
+    platform: Platform = "linux/amd64"
+    python: MinorVersion = "3.12"
+    accelerator: Family
+    architectures: list[Architecture] = []
+    hardware: Name | None = None
+    """The device in `data/devices.toml` that `serve --print` assumes when this host has none."""
+    cuda: Cuda | None = None
+    as_of: date
+    vllm_package: PackageName = "vllm"
+    """The distribution that provides `import vllm`, such as vllm-tpu."""
+    launcher: Literal["serve", "api_server"] = "serve"
+    pins: Annotated[dict[str, Pin], keyed_by(package_name)] = {}
+    deep_gemm: Literal["off", "bundled", "source"] = "off"
+    """Written under `[pins]`, like the packages beside it."""
+    packages: list[RequirementText] = []
+    overrides: Annotated[dict[str, Override], keyed_by(package_name)] = {}
+    indexes: dict[Name, Index] = {}
+    sources: Annotated[dict[str, Source], keyed_by(package_name)] = {}
+    os_packages: list[OsPackage] = []
+    env: Environment = {}
+    recipes: list[Name] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lift_deep_gemm(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(data.get("pins"), dict):
+            return data
+        pins = dict(data["pins"])
+        for key in [key for key in pins if package_name(key) == DEEP_GEMM][:1]:
+            data = {**data, "deep_gemm": pins.pop(key), "pins": pins}
+        return data
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.accelerator == "cuda") != (self.cuda is not None):
+            raise ValueError('cuda: a [cuda] table with a version goes with accelerator = "cuda", and only with it')
+        if self.vllm_package not in self.pins and self.vllm_package not in self.sources:
+            raise ValueError(f"pins: {self.vllm_package} needs a pin or a source")
+        return self
+
+    def visible_pins(self) -> dict[str, str]:
+        """The pins as people see them, DeepGEMM's among them."""
+        return {name: pin.version for name, pin in self.pins.items()} | {"deep_gemm": self.deep_gemm}

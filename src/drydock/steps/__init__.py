@@ -1,0 +1,1 @@
+"""What each command does. Steps report progress through the workspace and never print."""

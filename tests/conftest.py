@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support import bed
+from tests.support.cli import Drydock
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """Keep the user's settings and the surrounding CI run out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("DRYDOCK_", "GITHUB_"))]:
+            patch.delenv(name)
+        patch.setenv("CONTAINERS_CONF", str(bed.containers_conf(tmp_path_factory.mktemp("podman"))))
+        patch.setenv("PATH", f"{os.environ['PATH']}:{bed.TOOLS}")
+        patch.setenv("DRYDOCK_ENGINE", "podman")
+        patch.setenv("DRYDOCK_BASE", bed.BASE)
+        yield
+
+
+@pytest.fixture
+def drydock(tmp_path):
+    """The program, in an empty project with an empty cache."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    return Drydock(folder, {"DRYDOCK_CACHE": str(tmp_path / "cache")})
+
+
+@pytest.fixture
+def ws(drydock, tmp_path):
+    """The same project and cache, for calling steps directly."""
+    from drydock.adapters.cache import Cache
+    from drydock.steps.project import Project
+    from drydock.steps.workspace import Workspace
+
+    return Workspace(Project(drydock.folder), Cache(tmp_path / "cache"), engine_name="podman")
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    """host:port of a real registry. Each test takes a repository name of its own."""
+    with bed.registry(tmp_path_factory.mktemp("registry")) as address:
+        yield address
