@@ -13,7 +13,7 @@ _SMI_SECONDS = 60
 _SMI_NO_DEVICES = 6
 _GOOGLE = "0x1ae0"
 # PCI device ids, as listed by tpu-info in AI-Hypercomputer/cloud-accelerator-diagnostics.
-_TPU_CHIPS = {"0x0027": "v3", "0x005e": "v4", "0x0063": "v5e", "0x0062": "v5p", "0x006f": "v6e", "0x0076": "v7x"}
+_TPU_CHIPS = {"0x0027": "v3", "0x005e": "v4", "0x0063": "v5e", "0x0062": "v5p", "0x006f": "v6e"}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from typing import Literal
 
 from drydock.ground.errors import InputError, suggest
 from drydock.ground.files import load_data
@@ -15,6 +16,7 @@ class Device(Model):
     """As a target spells it: `9.0`, `gfx942`, `v6e`."""
     memory_gib: float
     """What the runtime can use, which is less than the figure on the box."""
+    memory_source: Literal["llm-d", "torch", "xla", "own"] = "own"
     product: str
     """A regular expression for the name that the driver reports."""
 
@@ -29,8 +31,13 @@ def devices() -> dict[str, Device]:
 
 
 def device_named(name: str) -> Device:
-    if device := devices().get(name.strip().lower()):
-        return device
+    """`H100`, `v6e` and `A100 80GB` work too, where they can mean only one device."""
+    spelt = re.sub(r"[\s_]+", "-", name.strip().lower())
+    near = [device for known, device in devices().items() if spelt == known or spelt in known.split("-")]
+    if len(near) == 1:
+        return near[0]
+    if near:
+        raise InputError(f"{name!r} could be several devices.", f"Choose from: {', '.join(d.name for d in near)}.")
     raise InputError(f"There is no device called {name!r}.", suggest(name, devices()))
 
 
