@@ -1,25 +1,21 @@
 """`images/<name>/lock.json`: every file that goes into an image. It holds no download address."""
 
 from datetime import date
-from typing import Literal
 
 from drydock.ground.model import (
     Digest,
     Document,
-    FileName,
     Line,
     Model,
-    Name,
-    PackageName,
-    Sha256,
     fingerprint,
 )
-from drydock.ground.target import ExactVersion, ImageName, Platform
-
-DEFAULT_INDEX = "default"
-
-Prefix = Literal["installer", "python", "cuda", "cuda-compat"]
-"""Which conda environment a package belongs to. `installer` is micromamba, which stays out of the image."""
+from drydock.ground.package import DEFAULT_INDEX as DEFAULT_INDEX
+from drydock.ground.package import ExactVersion
+from drydock.ground.package import LockedConda as LockedConda
+from drydock.ground.package import LockedWheel as LockedWheel
+from drydock.ground.package import Prefix as Prefix
+from drydock.ground.source import LockedSource
+from drydock.ground.target import ImageName, Platform
 
 
 class LockedBase(Model):
@@ -28,33 +24,6 @@ class LockedBase(Model):
     """Only where a registry supplied it."""
     refreshed: Line
     """When the base was last locked or upgraded. A new value makes the OS package step run again."""
-
-
-class LockedWheel(Model):
-    name: PackageName
-    version: ExactVersion
-    filename: FileName
-    size: int
-    sha256: Sha256
-    index: Name = DEFAULT_INDEX
-
-
-class LockedConda(Model):
-    prefix: Prefix
-    name: FileName
-    version: Line
-    subdir: FileName
-    filename: FileName
-    size: int
-    sha256: Sha256
-
-
-class LockedSource(Model):
-    """A source build, locked by its inputs."""
-
-    name: PackageName
-    version: ExactVersion
-    commit: Line | None = None
 
 
 class Lock(Document):

@@ -3,9 +3,7 @@
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.version import InvalidVersion, Version
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from drydock.ground.model import (
     Document,
@@ -16,36 +14,18 @@ from drydock.ground.model import (
     Name,
     PackageName,
     Quoted,
-    Sha256,
     keyed_by,
     matching,
     package_name,
 )
+from drydock.ground.package import ExactVersion as ExactVersion
+from drydock.ground.package import RequirementText
+from drydock.ground.source import Source
 
 DEFAULT_BASE = "docker.io/library/debian:12-slim"
 DEEP_GEMM = "deep-gemm"
 
 
-def _version(text: str) -> str:
-    try:
-        return str(Version(text))
-    except InvalidVersion:
-        raise ValueError(f"{text!r} is not one exact version, such as '0.19.1'") from None
-
-
-def _requirement(text: str) -> str:
-    try:
-        requirement = Requirement(text)
-    except InvalidRequirement as error:
-        raise ValueError(f"{text!r} is not a requirement: {str(error).splitlines()[0]}") from None
-    if requirement.url:
-        raise ValueError(f"{requirement.name} names an address. Put it under [sources] instead")
-    requirement.name = package_name(requirement.name)
-    return str(requirement)
-
-
-ExactVersion = Annotated[str, Quoted, AfterValidator(_version)]
-RequirementText = Annotated[Line, AfterValidator(_requirement)]
 MinorVersion = Annotated[str, Quoted, matching(r"\d+\.\d+", "a version such as '3.12'")]
 ImageName = Annotated[str, matching(r"[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]-]*", "an image reference")]
 OsPackage = Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9+.:~-]+)?", "a Debian package name")]
@@ -77,20 +57,6 @@ class Index(Model):
 
     url: Line
     packages: list[PackageName]
-
-
-class Source(Model):
-    """A package that comes from somewhere other than an index. Paths are relative to the project."""
-
-    git: Line | None = None
-    ref: Line | None = None
-    archive: Line | None = None
-    path: Line | None = None
-    wheel: Line | None = None
-    sha256: Sha256 | None = None
-    patches: list[Line] = []
-    env: Environment = {}
-    stands_for: ExactVersion | None = None
 
 
 class Cuda(Model):
