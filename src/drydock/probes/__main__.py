@@ -1,0 +1,5 @@
+"""Runs a probe outside a container: `python -m drydock.probes NAME`, with its settings as JSON on stdin."""
+
+from drydock.probes.harness import main
+
+main()

@@ -1,0 +1,84 @@
+"""Waits for a server to start, and finds out which APIs it offers for its model."""
+
+from __future__ import annotations
+
+import json
+import time
+from functools import partial
+
+from drydock.probes import media
+from drydock.probes.client import Client, NotOfferedError, RequestError
+from drydock.probes.harness import FailureError, Result, Settings, Step, passed
+
+_HEALTH_SECONDS = 10
+_SERVER_ERROR = 500
+_ERRORS_IN_A_ROW = 5
+
+
+def plan(settings: Settings) -> list[Step]:
+    client = Client(settings["port"], settings["request_seconds"], settings["host"])
+    limit = 4 * client.seconds + 60
+    return [
+        Step("health", partial(_health, settings), settings["ready_seconds"] + 60),
+        Step("model-list", partial(_listed, client, settings["model"]), limit, after=("health",)),
+        Step("first-request", partial(_offered, client, settings["model"]), limit, after=("health", "model-list")),
+    ]
+
+
+def _health(settings: Settings) -> Result:
+    client = Client(settings["port"], min(_HEALTH_SECONDS, settings["ready_seconds"]), settings["host"])
+    deadline, errors = time.monotonic() + settings["ready_seconds"], 0
+    while True:
+        try:
+            client.get("/health")
+            return passed("The server is healthy.")
+        except RequestError as error:
+            # A server that is still starting refuses the connection, or answers 503. One that answers 500 is broken.
+            errors = errors + 1 if error.status == _SERVER_ERROR else 0
+            if errors == _ERRORS_IN_A_ROW:
+                raise FailureError(f"The server started, but {error}.") from None
+            if time.monotonic() > deadline:
+                raise FailureError(
+                    f"The server was not ready after {settings['ready_seconds']} s: {error}.",
+                    "If its log shows that it was still at work, raise ready_seconds under the recipe's [limits].",
+                ) from None
+        time.sleep(0.1)
+
+
+def _listed(client: Client, model: str) -> Result:
+    try:
+        listed = {entry["id"]: entry for entry in json.loads(client.get("/v1/models"))["data"]}
+    except RequestError as error:
+        raise FailureError(f"{error}.") from None
+    if model not in listed:
+        raise FailureError(f"The server answers to {', '.join(listed) or 'no name'}, not to {model}.")
+    length = listed[model].get("max_model_len")
+    return passed(f"The server answers to {model}, with up to {length} tokens.", max_model_len=length)
+
+
+def _offered(client: Client, model: str) -> Result:
+    """Asks the server itself: its list of routes may be switched off, and in old releases names every API."""
+    brief = {"model": model, "max_tokens": 1}
+    hello = [{"role": "user", "content": "Hello"}]
+    requests = {
+        "completion": lambda: client.post("/v1/completions", {**brief, "prompt": "Hello"}),
+        "chat": lambda: client.post("/v1/chat/completions", {**brief, "messages": hello}),
+        "transcription": lambda: client.upload(
+            "/v1/audio/transcriptions", {"model": model, "language": "en"}, media.speech("morning")
+        ),
+        "embedding": lambda: client.post("/v1/embeddings", {"model": model, "input": ["Hello"]}),
+    }
+    apis: list[str] = []
+    for api, request in requests.items():
+        if apis and api != "chat":
+            break
+        try:
+            request()
+            apis.append(api)
+        except RequestError as error:
+            no_template = api == "chat" and "chat template" in str(error).lower()
+            if not no_template and (apis or not isinstance(error, NotOfferedError)):
+                raise FailureError(f"{error}.") from None
+    if not apis:
+        raise FailureError(f"The server offers none of the APIs that smoke can judge: {', '.join(requests)}.")
+    return passed(f"The model offers {' and '.join(apis)}.", apis=apis)
