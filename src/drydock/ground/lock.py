@@ -7,6 +7,8 @@ from drydock.ground.model import (
     Document,
     Line,
     Model,
+    Name,
+    PackageName,
     fingerprint,
 )
 from drydock.ground.package import DEFAULT_INDEX as DEFAULT_INDEX
@@ -23,15 +25,19 @@ class LockedBase(Model):
     digest: Digest | None = None
     """Only where a registry supplied it."""
     refreshed: Line
-    """When the base was last locked or upgraded. A new value makes the OS package step run again."""
+    """The target's date, or the time of the last `--upgrade base`. A new value makes the OS package step run again."""
 
 
 class Lock(Document):
     inputs: dict[str, str]
-    """A fingerprint of each key of the target that the lock depends on, so a stale lock can say why."""
+    """The value or fingerprint of each key of the target that the lock depends on, so a stale lock can say why."""
     platform: Platform
     python: ExactVersion
     as_of: date
+    undated_indexes: list[Name] = []
+    """Indexes that give no upload times, and so were exempt from the date."""
+    past_date: list[PackageName] = []
+    """Packages that `--upgrade` took past the date."""
     base: LockedBase
     toolchain: list[LockedConda]
     wheels: list[LockedWheel]

@@ -1,9 +1,10 @@
 """`images/<name>/target.toml`: what one image is made of."""
 
 from datetime import date
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from drydock.ground.model import (
     Document,
@@ -18,9 +19,9 @@ from drydock.ground.model import (
     matching,
     package_name,
 )
+from drydock.ground.package import DEFAULT_INDEX, RequirementText
 from drydock.ground.package import ExactVersion as ExactVersion
-from drydock.ground.package import RequirementText
-from drydock.ground.source import Source
+from drydock.ground.source import Place, Source
 
 DEFAULT_BASE = "docker.io/library/debian:12-slim"
 DEEP_GEMM = "deep-gemm"
@@ -31,6 +32,14 @@ ImageName = Annotated[str, matching(r"[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]-]*", "an 
 OsPackage = Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9+.:~-]+)?", "a Debian package name")]
 Architecture = Annotated[str, Quoted, matching(r"[a-z0-9][a-z0-9._-]*", "an architecture such as '8.0'")]
 Platform = Literal["linux/amd64", "linux/arm64"]
+
+
+def _package_pattern(text: str) -> str:
+    return package_name(text[:-1] + "x")[:-1] + "*" if text.endswith("*") and text != "*" else package_name(text)
+
+
+PackagePattern = Annotated[str, AfterValidator(_package_pattern)]
+"""A package's name, or the start of one and a star: `flashinfer-*`."""
 
 
 class Pin(Model):
@@ -55,8 +64,11 @@ class Override(Model):
 class Index(Model):
     """A vendor's index. Only `packages` come from it, and they come from nowhere else."""
 
-    url: Line
-    packages: list[PackageName]
+    url: Annotated[Place, matching(r"(?i)https?://[^\s/?#]+(/[^\s?#]*)?", "an http or https address of an index")]
+    packages: Annotated[list[PackagePattern], Field(min_length=1)]
+
+    def serves(self, package: str) -> bool:
+        return any(fnmatchcase(package, pattern) for pattern in self.packages)
 
 
 class Cuda(Model):
@@ -72,6 +84,8 @@ class Target(Document):
     base: ImageName = DEFAULT_BASE
     platform: Platform = "linux/amd64"
     python: MinorVersion = "3.12"
+    glibc: Annotated[str, Quoted, matching(r"2\.(1[7-9]|[2-9]\d)", "a glibc version from '2.17' up")] = "2.35"
+    """The newest that a wheel may need. The default suits Ubuntu 22.04, Debian 12 and whatever is later."""
     accelerator: Family
     architectures: list[Architecture] = []
     hardware: Name | None = None
@@ -109,6 +123,10 @@ class Target(Document):
         if self.vllm_package not in self.pins and self.vllm_package not in self.sources:
             raise ValueError(f"pins: {self.vllm_package} needs a pin or a source")
         return self
+
+    def index_of(self, package: str) -> str:
+        """The name of the one index that a package may come from."""
+        return next((name for name, index in self.indexes.items() if index.serves(package)), DEFAULT_INDEX)
 
     def visible_pins(self) -> dict[str, str]:
         """The pins as people see them, DeepGEMM's among them."""

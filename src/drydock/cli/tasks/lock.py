@@ -1,0 +1,111 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from drydock.cli.command import Outcome, command
+
+if TYPE_CHECKING:
+    from drydock.ground.target import Target
+    from drydock.steps.workspace import Workspace
+
+
+@command(
+    target="A target's name, a comma list or `all`.",
+    upgrade="PKG, PKG==VERSION, `base`, `toolchain` or `all`. May be repeated.",
+    check="Change nothing, and exit 1 if a lock is stale. Needs no network.",
+    base="The base image in which to read a source's metadata (DRYDOCK_BASE). It is not locked.",
+)
+def lock(
+    ws: Workspace, target: str = "", upgrade: list[str] | None = None, check: bool = False, base: str = ""
+) -> Outcome:
+    """Fix every wheel and toolchain package of a target by version, size and hash.
+
+    Writes images/TARGET/lock.json, for the target's platform and Python and as of its date. What is locked
+    already stays, unless the target rules it out or --upgrade names it. Upgrading a package lifts the date for
+    it and what it needs. `base` refreshes the base image and its OS packages.
+
+        drydock lock --target cuda-a100 --upgrade transformers==5.6.2
+    """
+    from drydock.cli.terminal import table
+    from drydock.ground.errors import InputError
+    from drydock.ground.progress import human_size
+    from drydock.steps.lock import update_lock
+
+    if check and upgrade:
+        raise InputError("--check changes nothing, so it can't go with --upgrade.")
+    chosen = ws.project.targets(target)
+    if check:
+        return _check(ws, chosen, missing_is_fine=target.strip() == "all")
+    rows: list[dict[str, Any]] = []
+    show: list[object] = []
+    for one in chosen:
+        update = update_lock(ws, one, upgrade or (), base or None)
+        made = update.lock
+        state = "locked" if update.created else "updated" if update.written else "unchanged"
+        size = sum(file.size for file in made.wheels) + sum(file.size for file in made.toolchain)
+        sources = f", {len(made.sources)} from source" if made.sources else ""
+        show.append(
+            f"{one.name}: {state}. {len(made.wheels)} wheels{sources}, Python {made.python}, "
+            f"{len(made.toolchain)} toolchain packages, {human_size(size)}."
+        )
+        if update.changes:
+            show.append(
+                table(["Package", "Was", "Now"], [(c.name, c.old or "-", c.new or "-") for c in update.changes])
+            )
+        if made.undated_indexes:
+            show.append(f"Exempt from the date, for want of upload times: index {', '.join(made.undated_indexes)}.")
+        if made.past_date:
+            show.append(f"Upgraded past {made.as_of}: {', '.join(made.past_date)}.")
+        rows.append(
+            {"name": one.name, "state": state, "lock": made.sha256, "changes": list(map(asdict, update.changes))}
+        )
+    return Outcome({"targets": rows}, show)
+
+
+def _check(ws: Workspace, chosen: list[Target], *, missing_is_fine: bool) -> Outcome:
+    from drydock.steps.lock import lock_state
+
+    rows, lines, failed = [], [], False
+    for one in chosen:
+        reasons = lock_state(ws, one)
+        rows.append({"name": one.name, "state": _state(reasons), "reasons": reasons or []})
+        lines += [f"{one.name}: {_state(reasons)}", *(f"  {reason}" for reason in reasons or [])]
+        if reasons or (reasons is None and not missing_is_fine):
+            lines.append(f"  Run `drydock lock --target {one.name}`.")
+            failed = True
+    return Outcome({"targets": rows}, lines, int(failed))
+
+
+@command(uses_cache=False)
+def targets(ws: Workspace) -> Outcome:
+    """List this project's targets, with their pins and whether each lock is current.
+
+    A target that is not locked gets its lock on the first `lock` or `build`. Needs no network and no engine.
+    """
+    from drydock.cli.terminal import table
+    from drydock.steps.lock import lock_state, visible_pins
+
+    rows, cells = [], []
+    for one in map(ws.project.target, ws.project.target_names()):
+        reasons = lock_state(ws, one)
+        pins = visible_pins(one, ws.project.lock(one.name) if reasons == [] else None)
+        rows.append(
+            {
+                "name": one.name,
+                "description": one.description,
+                "accelerator": one.accelerator,
+                "locked": reasons == [],
+                "state": _state(reasons),
+                "reasons": reasons or [],
+                "pins": pins,
+            }
+        )
+        hardware = " ".join([one.accelerator, *([one.cuda.version] if one.cuda else [])])
+        cells.append((one.name, hardware, _state(reasons), ", ".join(f"{name} {pin}" for name, pin in pins.items())))
+    nothing = f"There are no targets in {ws.project.root}. Run `drydock init` to start a project here."
+    return Outcome({"targets": rows}, [table(["Target", "Accelerator", "Lock", "Pins"], cells) if rows else nothing])
+
+
+def _state(reasons: list[str] | None) -> str:
+    return "not locked" if reasons is None else "stale" if reasons else "current"
