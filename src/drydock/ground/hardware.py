@@ -20,6 +20,16 @@ class Device(Model):
     product: str
     """A regular expression for the name that the driver reports."""
 
+    @property
+    def capability(self) -> tuple[int, ...] | None:
+        """An NVIDIA GPU's compute capability."""
+        found = re.match(r"(\d+)\.(\d+)", self.architecture)
+        return (int(found[1]), int(found[2])) if found and self.family == "cuda" else None
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.capability is None or self.capability >= (8, 0)
+
 
 class _Devices(Document):
     device: list[Device]
