@@ -14,17 +14,16 @@ from pydantic import ValidationError
 
 from drydock.adapters.hub.cache import HubCache
 from drydock.adapters.hub.listing import COMMIT, HubFile, Listing, stays_inside
-from drydock.adapters.registry.parallel import move_blobs
-from drydock.adapters.registry.retries import Patience, TransientError
+from drydock.adapters.parallel import Position, move_all
+from drydock.adapters.retries import Patience, TransientError
 from drydock.ground.errors import DrydockError, HostError, InputError
 from drydock.ground.progress import Reporter
 
-PATIENCE = Patience(attempts=5, seconds=60)
+_STREAMS = 8
 _LOCK_SECONDS = 6 * 3600
 _LOGIN = "Log in with `hf auth login`, or set HF_TOKEN."
 
 T = TypeVar("T")
-Moved = Callable[[int], None]
 
 
 class Hub:
@@ -32,17 +31,18 @@ class Hub:
         self.cache, self.report, self.repository = cache, report, cache.repository
         self.api = hf.HfApi(library_name="drydock")
         self.host = urlsplit(self.api.endpoint).netloc.rpartition("@")[2]
-        self.timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+        self.patience = Patience.from_environment()
+        self.timeout = self.patience.seconds
 
     def listing(self, revision: str) -> Listing:
         return self._ask(f"list {self.repository}", lambda: self._list(revision), wait_for_network=False)
 
     def download(self, commit: str, files: Sequence[HubFile]) -> None:
-        def move(path: str, _size: int, moved: Moved) -> None:
+        def move(path: str, _size: int, moved: Position) -> None:
             self._ask(f"download {path} of {self.repository}", lambda: self._fetch(commit, path, moved))
 
-        entries = [{"digest": file.path, "size": file.size or 0} for file in files]
-        move_blobs(entries, move, self.report, f"Downloading {self.repository}")
+        title = f"Downloading {self.repository} ({len(files)} file{'s' * (len(files) != 1)})"
+        move_all({file.path: file.size or 0 for file in files}, move, self.report, title, _STREAMS)
 
     def _list(self, revision: str) -> Listing:
         try:
@@ -75,7 +75,7 @@ class Hub:
             return []
         return [file for file in files if file]
 
-    def _fetch(self, commit: str, path: str, moved: Moved) -> None:
+    def _fetch(self, commit: str, path: str, moved: Position) -> None:
         url = hf.hf_hub_url(self.repository, path, revision=commit)
         head = hf.get_hf_file_metadata(url, timeout=self.timeout)
         if not re.fullmatch(r"\w[\w=-]*", etag := head.etag or "") or head.commit_hash != commit:
@@ -105,7 +105,7 @@ class Hub:
         except (errors.LocalEntryNotFoundError, RuntimeError) as error:
             raise TransientError(f"the transfer failed ({type(error).__name__})") from None
 
-    def _stream(self, url: str, partial: Path, size: int | None, moved: Moved) -> None:
+    def _stream(self, url: str, partial: Path, size: int | None, moved: Position) -> None:
         """Add the rest to a partial file. A connection that brought anything at all costs no attempt."""
         partial.touch()
         while (start := partial.stat().st_size) != size:
@@ -121,7 +121,7 @@ class Hub:
                 raise TransientError(f"it sent {partial.stat().st_size} bytes of {size}")
             return
 
-    def _append(self, url: str, partial: Path, start: int, moved: Moved) -> None:
+    def _append(self, url: str, partial: Path, start: int, moved: Position) -> None:
         headers = build_hf_headers(library_name="drydock") | {"Accept-Encoding": "identity"}
         headers |= {"Range": f"bytes={start}-"} if start else {}
         # The client drops the token when it follows a redirect to another host.
@@ -156,7 +156,7 @@ class Hub:
                 fix = "Check the network. HF_ENDPOINT names a mirror, and SSL_CERT_FILE a company's certificates."
                 raise HostError(f"Can't {what} at {self.host}: {error}.", fix) from None
 
-        return PATIENCE.retry(attempt, self.host, what, self.report.warn)
+        return self.patience.retry(attempt, self.host, what, self.report.warn)
 
     def _refusal(self, what: str, error: errors.HfHubHTTPError) -> DrydockError:
         status, page = error.response.status_code, f"https://huggingface.co/{self.repository}"
@@ -189,7 +189,7 @@ def _file(path: str, size: int | None, git_sha1: str | None, sha256: object) -> 
         return HubFile(path=path, size=size)
 
 
-def _bar(moved: Moved) -> Any:
+def _bar(moved: Position) -> Any:
     """As much of tqdm as the library calls."""
 
     class Bar:
