@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from drydock.ground.errors import InputError
 from drydock.ground.hardware import device_named
-from drydock.ground.recipe import Serving
 from drydock.ground.safetensors import Tensor
 from drydock.steps.fit import predict
 from drydock.steps.fit.config import Config
@@ -22,7 +21,7 @@ def fit(config, gpu="h100-80gb", vllm=None, table=None, env=None, **flags):
         Tensor(name, dtype, tuple(shape), prod(shape) * made.BYTES[dtype])
         for name, (dtype, shape) in (made.tensors(config) if table is None else table).items()
     ]
-    flags = Flags.of(Serving(serve=flags, env=env or {}))
+    flags = Flags.of({name.replace("_", "-"): value for name, value in flags.items()}, env or {})
     return predict(Checkpoint(config, tensors), flags, device_named(gpu), vllm)
 
 
@@ -129,6 +128,19 @@ def test_each_spelling_of_a_layer_pattern(keys, kinds):
     assert "".join(kind[0] for kind in layer_kinds(Config({"num_hidden_layers": 4} | keys))) == kinds
 
 
+def test_sizes_given_for_each_layer_equal_the_older_global_keys():
+    text = {key: value for key, value in GEMMA4_31B["text_config"].items() if "global" not in key}
+    full = {f"{index:02d}": {"head_dim": 512, "num_key_value_heads": 4} for index in range(5, 60, 6)}
+    newer = GEMMA4_31B | {"text_config": text | {"per_layer_config": full}}
+    assert figures(newer, table=made.tensors(GEMMA4_31B)) == figures(GEMMA4_31B)
+
+
+def test_an_unfamiliar_kind_of_layer_is_named_and_makes_nothing_certain():
+    result = fit(LLAMA_8B | {"layer_types": ["folded_attention"] * 32}, gpu="l4")
+    assert problems(result) == {"memory": "likely"}
+    assert any("folded_attention" in line for line in result.unknowns)
+
+
 def test_a_nested_config_gets_the_defaults_that_it_leaves_out():
     text = {"model_type": "gemma3_text", "hidden_size": 2560, "num_hidden_layers": 34, "sliding_window": 1024}
     rope = {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}
@@ -186,7 +198,8 @@ def test_problems_with_no_cure_or_no_need_of_one():
     assert "stages" in problems(fit(LLAMA_8B, pipeline_parallel_size=33))
     fallback = fit(LLAMA_8B, gpu="v100", max_model_len=4096)
     assert (fallback.fits, problems(fallback), fallback.estimate.dtype) == (True, {"dtype": "hazard"}, "float16")
-    assert problems(fit(QWEN3_32B, max_model_len=16000)) == {"tight": "hazard"}
+    close = fit(QWEN3_32B, max_model_len=16000)
+    assert (close.problems, close.unknowns[0][:9]) == ([], "Only 0.55")
     assert fit(made.QWEN3_14B, max_model_len="64K", env={"VLLM_ALLOW_LONG_MAX_MODEL_LEN": "1"}).fits
 
 
@@ -205,6 +218,7 @@ def test_a_flag_that_is_not_followed_is_named_and_makes_nothing_certain():
 
 _KEYS = [*GEMMA4_31B["text_config"], *made.DEEPSEEK_V2_LITE, "text_config", "rope_scaling", "quantization_config"]
 _KEYS += ["hybrid_override_pattern", "attn_layer_period", "linear_attn_config", "sliding_window_pattern", "state_size"]
+_KEYS += ["per_layer_config"]
 _JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
     lambda inner: (

@@ -236,6 +236,7 @@ def test_weights_on_nfs_matter_only_to_rootless_podman(ws, root, before_start, t
         (GEMMA4_31B, GEMMA_FLAGS, {"used_mib": 20000}, {"host-device-free": "fail"}),
         (LLAMA_70B, {}, {}, {"fit": "fail"}),
         (QWEN3_32B, {}, {}, {"fit": "warn"}),
+        (QWEN3_32B, {"max-model-len": "34K"}, {}, {"fit": "warn"}),
         (LLAMA_8B, {}, {"product": "NVIDIA GeForce RTX 4090", "memory_mib": 24564}, {"fit": "fail"}),
         (LLAMA_70B, {}, {"product": "NVIDIA GB10", "memory_mib": "[N/A]"}, {}),
     ],
@@ -252,6 +253,12 @@ def test_preflight_of_a_foreign_image_takes_the_family_from_the_devices(root, be
         LLAMA_8B | {"model_type": "gemma3"}, {"tensor-parallel-size": 4}, "tpu", versions, target=None
     )
     assert troubles(checks) == {"known-bad-tpu-gemma3-inductor": "fail"}
+
+
+def test_a_foreign_image_newer_than_the_driver_is_a_doubt(root, before_start):
+    devices.nvidia(root)
+    versions = {"vllm": "0.32.0", "nvidia-cuda-runtime": "13.0.96", "nvidia-cuda-runtime-cu12": "12.9.79"}
+    assert troubles(before_start(LLAMA_8B, {}, versions=versions, target=None)) == {"host-driver": "warn"}
 
 
 def test_preflight_on_a_cpu_fails_only_on_what_is_certain(before_start):

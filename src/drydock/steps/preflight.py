@@ -18,7 +18,7 @@ from drydock.steps.fit.checkpoint import read_folder
 from drydock.steps.fit.config import Config
 from drydock.steps.fit.flags import Flags
 from drydock.steps.fit.knowledge import knowledge
-from drydock.steps.fit.problems import Problem, flag_problems
+from drydock.steps.fit.problems import Problem, close_call, flag_problems
 from drydock.steps.known_bad import Situation, known_bad_checks
 from drydock.steps.workspace import Workspace
 
@@ -40,7 +40,7 @@ def preflight(
     version = str(found) if (found := now.version("vllm")) else None
     flags = Flags()
     try:
-        flags = Flags.of(serving)
+        flags = Flags.of(serving.serve, now.settings)
         config = Config(read_json(folder / "config.json"), flags.hf_overrides)
         modalities = frozenset(filter(flags.takes, config.towers))
         now = replace(now, devices=flags.devices, model_types=config.model_types, modalities=modalities)
@@ -67,6 +67,8 @@ def _check_fit(
     result = predict(read_folder(folder), flags, device, version)
     if result.problems:
         return _judge(result.problems, f"Try {', or '.join(result.suggestions)}." if result.suggestions else "")
+    if doubt := close_call(result.estimate):
+        return Check(name="fit", status="warn", detail=f"{result.summary()} {doubt}", fix="Lower max-model-len.")
     return Check(name="fit", status="pass", detail=result.summary())
 
 
@@ -89,9 +91,8 @@ def _host_checks(
     yield machine.check_weights_folder(host, ws.engine, mounted)
     if not accelerators:
         return
-    yield from device_checks(host, ws.engine, now.family, accelerators, target.cuda if target else None, now.settings)
+    yield from device_checks(host, ws.engine, accelerators, target, now)
     if now.family != "tpu":
-        default = min(release.utilization for release in knowledge().releases(version))
-        yield check_memory_free(accelerators, flags.gpu_memory_utilization or default)
+        yield check_memory_free(accelerators, flags.gpu_memory_utilization or knowledge().utilization(version))
     if flags.devices > 1:
         yield machine.check_shared_memory(host, now.family)

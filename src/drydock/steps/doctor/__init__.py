@@ -52,9 +52,9 @@ def doctor(ws: Workspace, target: Target | None, root: Path = Path("/")) -> list
     if engine:
         checks.append(machine.check_weights_folder(host, engine, Path(constants.HF_HUB_CACHE)))
     checks.append(machine.check_token(get_token()))
-    if target and lock:
-        forks = {source.name: source.upstream_version for source in lock.sources}
-        checks += known_bad_checks(Situation.of(target, lock.versions() | forks, found))
+    if target:
+        versions = lock.versions() if lock else {name: pin.version for name, pin in target.pins.items()}
+        checks += known_bad_checks(Situation.of(target, versions, found))
     return checks
 
 
@@ -73,6 +73,4 @@ def _accelerator_checks(
         yield Check(name=name, status="warn", detail=detail, fix="Choose another target: `drydock targets` lists them.")
     else:
         yield Check(name=name, status="pass", detail=detail)
-    yield from device_checks(
-        host, engine, family, devices, target.cuda if target else None, target.env if target else {}
-    )
+    yield from device_checks(host, engine, devices, target, Situation.of(target, {}, devices))

@@ -1,7 +1,7 @@
 """Checks of the accelerators, and of the way from them into a container."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.version import Version
@@ -12,7 +12,8 @@ from drydock.adapters.host import Host
 from drydock.ground.evidence import Check
 from drydock.ground.model import Family
 from drydock.ground.run_settings import run_settings
-from drydock.ground.target import Cuda
+from drydock.ground.target import Cuda, Target
+from drydock.steps.known_bad import Situation
 
 _COMPATIBILITY = "VLLM_ENABLE_CUDA_COMPATIBILITY"
 _GENERATE_CDI = "Run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, from the NVIDIA Container Toolkit."
@@ -22,13 +23,13 @@ _TPU_SHARED = Path("/dev/vfio/vfio")
 def device_checks(
     host: Host,
     engine: Engine | None,
-    family: Family,
     devices: Sequence[Accelerator],
-    cuda: Cuda | None,
-    env: Mapping[str, str],
+    target: Target | None,
+    now: Situation,
 ) -> Iterator[Check]:
+    family = now.family
     if family == "cuda":
-        yield check_driver(devices[0], cuda, env)
+        yield check_driver(devices[0], target.cuda if target else None, now)
     if engine:
         yield (
             check_gpu_runtime(host, engine, devices)
@@ -39,14 +40,15 @@ def device_checks(
         yield check_tpu_free(host, devices)
 
 
-def check_driver(device: Accelerator, cuda: Cuda | None, env: Mapping[str, str]) -> Check:
-    name = "host-driver"
-    if not device.cuda or not cuda:
+def check_driver(device: Accelerator, cuda: Cuda | None, now: Situation) -> Check:
+    """`cuda` is None for an image that drydock did not build, which may carry a compatibility driver."""
+    name, needs = "host-driver", now.version("cuda")
+    if not device.cuda or not needs:
         unknown = "The image's CUDA version is unknown." if device.cuda else "nvidia-smi names no CUDA version."
         return Check(name=name, status="skip", detail=f"Driver {device.driver}. {unknown}")
-    detail = f"Driver {device.driver} runs CUDA {device.cuda}, and the image has {cuda.version}."
-    has, needs = Version(device.cuda), Version(cuda.version)
-    compatible = env.get(_COMPATIBILITY, "").strip().lower() in ("1", "true")
+    detail = f"Driver {device.driver} runs CUDA {device.cuda}, and the image has {needs}."
+    has, bridged = Version(device.cuda), not cuda or cuda.forward_compatibility
+    compatible = now.settings.get(_COMPATIBILITY, "").strip().lower() in ("1", "true")
     if has > needs and compatible:
         fix = f"Unset {_COMPATIBILITY}."
         return Check(
@@ -54,14 +56,14 @@ def check_driver(device: Accelerator, cuda: Cuda | None, env: Mapping[str, str])
         )
     if has >= needs:
         return Check(name=name, status="pass", detail=detail)
-    if compatible and cuda.forward_compatibility:
+    if compatible and bridged:
         detail += " Forward compatibility bridges that, on data-centre GPUs only."
         return Check(name=name, status="warn", detail=detail, fix="Upgrade the driver if the server reports error 804.")
-    prepare = "" if cuda.forward_compatibility else "build with forward_compatibility = true and "
-    fix = f"Upgrade the driver to one for CUDA {cuda.version}, or {prepare}set {_COMPATIBILITY}=1 in the recipe."
+    prepare = "" if bridged else "build with forward_compatibility = true and "
+    fix = f"Upgrade the driver to one for CUDA {needs}, or {prepare}set {_COMPATIBILITY}=1 in the recipe."
     if has.major == needs.major:
         return Check(name=name, status="warn", detail=f"{detail} Kernels that ship only as PTX will fail.", fix=fix)
-    return Check(name=name, status="fail", detail=detail, fix=fix)
+    return Check(name=name, status="fail" if cuda else "warn", detail=detail, fix=fix)
 
 
 def check_gpu_runtime(host: Host, engine: Engine, devices: Sequence[Accelerator]) -> Check:

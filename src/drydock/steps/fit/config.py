@@ -7,6 +7,7 @@ from drydock.steps.fit.knowledge import ModelType, knowledge
 
 MAX_LAYERS = 4096
 
+_PLAIN = ModelType()
 _NESTS = ("thinker_config", "text_config", "llm_config", "language_config")
 _SPELLINGS = {
     "num_hidden_layers": ("decoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers"),
@@ -41,7 +42,7 @@ class Config:
         self.model_types = [str(level["model_type"]) for level in levels if level.get("model_type")]
         known = knowledge().model_type
         spellings = [name + end for name in reversed(self.model_types) for end in ("", "_text")]
-        self.kind = next((known[name] for name in spellings if name in known), ModelType())
+        self.kind = next((known[name] for name in spellings if name in known), _PLAIN)
         self.text: dict[str, Any] = self.kind.defaults | levels[-1]
         self.dtype = str(_first(levels, "dtype", "torch_dtype") or "").removeprefix("torch.")
         self.tied = bool(_first([*levels, self.text], "tie_word_embeddings"))
@@ -92,9 +93,19 @@ class Config:
         single = self.text.get("multi_query") and not self.text.get("new_decoder_architecture")
         heads = 1 if single else self.number("num_key_value_heads", default=self.heads)
         size = self.number("head_dim") or self.number("hidden_size") // max(self.heads, 1)
+        if own := self._own_sizes("full_attention" if full else "sliding_attention"):
+            return own.number("num_key_value_heads", default=heads), own.number("head_dim", default=size)
         if full:
             return self.number("num_global_key_value_heads", default=heads), self.number("global_head_dim") or size
         return self.number("swa_num_key_value_heads", default=heads), self.number("swa_head_dim") or size
+
+    def _own_sizes(self, layer_type: str) -> "Config | None":
+        """Newer transformers saves what differs in a layer under that layer's number."""
+        table, types = self.text.get("per_layer_config"), self.listed("layer_types") or []
+        if not isinstance(table, dict) or layer_type not in types:
+            return None
+        number = str(types.index(layer_type)).lstrip("0")
+        return next((Config(own) for key, own in table.items() if key.lstrip("0") == number), None)
 
     def ropes(self) -> dict[str, dict[str, Any]]:
         """The rotary embedding of each kind of layer that has its own."""

@@ -80,6 +80,8 @@ def estimate(checkpoint: Checkpoint, flags: Flags, device: Device, version: str 
     tp, stages = flags.tensor_parallel_size, flags.pipeline_parallel_size
     layers = cache_layers(config, tp, _kv_bytes(flags, size), size, 128 if device.family == "tpu" else 1)
 
+    utilization = flags.gpu_memory_utilization or knowledge().utilization(version)
+
     def under(release: Release) -> Estimate:
         hidden = config.number("hidden_size")
         # vLLM's trial run peaks in one layer's MLP or in the sampler, whose logits are whole on every GPU.
@@ -90,7 +92,6 @@ def estimate(checkpoint: Checkpoint, flags: Flags, device: Device, version: str 
         cache = KvCache(layers, tokens * release.batches_in_flight, ceil(config.layers / stages) / config.layers)
         if device.family == "tpu" or flags.disable_hybrid_kv_cache_manager:
             cache = cache.without_windows()
-        utilization = flags.gpu_memory_utilization or release.utilization
         activations = max(forward, sampler if config.kind.kv_cache else 0)
         return Estimate(
             config, flags, device, release, dtype, utilization, weights, activations, (outside + graphs) * GIB, cache

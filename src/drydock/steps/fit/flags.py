@@ -2,12 +2,12 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from drydock.ground import files
-from drydock.ground.recipe import Serving
 
 AUTO = -1
 """`--max-model-len auto`: as long as fits."""
@@ -20,7 +20,7 @@ _UNMODELLED = (
     "num-gpu-blocks-override",
     "decode-context-parallel-size",
     "offload-group-size",
-    "load-format",
+    "rope-scaling",
     "config",
 )
 
@@ -74,13 +74,13 @@ class Flags(BaseModel):
     """Flags that were given and change memory in ways that `fit` does not follow."""
 
     @classmethod
-    def of(cls, serving: Serving) -> Self:
-        given = {name: value for name, value in serving.serve.items() if value is not False}
+    def of(cls, serve: Mapping[str, object], env: Mapping[str, str]) -> Self:
+        given = {name: value for name, value in serve.items() if value is not False}
         derived = {
-            "allow-long": serving.env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "").lower() in ("1", "true"),
+            "allow-long": env.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "").lower() in ("1", "true"),
             "unmodelled": [name for name in _UNMODELLED if name in given],
         }
-        return files.parse(cls, given | derived, "serve flags")
+        return files.parse(cls, given | derived, "flags")
 
     @property
     def devices(self) -> int:

@@ -41,6 +41,10 @@ class Knowledge(Document):
             return self.release
         return [entry for entry in self.release if Version(entry.since).release <= Version(version).release][-1:]
 
+    def utilization(self, version: str | None) -> float:
+        """The default of --gpu-memory-utilization."""
+        return min(release.utilization for release in self.releases(version))
+
 
 @cache
 def knowledge() -> Knowledge:

@@ -13,6 +13,7 @@ BLOCK = 16
 
 Kind = Literal["full", "window", "state", "none"]
 _KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("full_attention", "attention", "*"), "full"),
     **dict.fromkeys(("sliding_attention", "chunked_attention"), "window"),
     **dict.fromkeys(("linear_attention", "mamba", "mamba2", "conv", "M"), "state"),
     **dict.fromkeys(("mlp", "moe", "-", "E"), "none"),
@@ -77,6 +78,13 @@ def layer_kinds(config: Config) -> list[Kind]:
     if isinstance(text.get("sliding_window_pattern"), int) and (period := config.number("sliding_window_pattern")):
         return ["window" if (index + 1) % period else "full" for index in indices]
     return ["window" if index >= config.number("max_window_layers") else "full" for index in indices]
+
+
+def unfamiliar(config: Config) -> list[str]:
+    """Signs of layers whose cache is not modelled here."""
+    names = {str(name) for name in config.listed("layer_types", "layers_block_type") or ()}
+    keys = ("compress_ratios", "block_configs", "cross_attention_layers")
+    return sorted(names - _KINDS.keys()) + [key for key in keys if config.text.get(key)]
 
 
 def cache_layers(config: Config, tp: int, element_bytes: float, model_bytes: int, head_multiple: int) -> Counter[Layer]:

@@ -9,9 +9,9 @@ from packaging.version import Version
 
 from drydock.steps.fit.config import Config
 from drydock.steps.fit.estimate import GIB, Estimate
-from drydock.steps.fit.flags import Flags
+from drydock.steps.fit.flags import AUTO, Flags
 from drydock.steps.fit.knowledge import knowledge
-from drydock.steps.fit.kv_cache import layer_kinds
+from drydock.steps.fit.kv_cache import layer_kinds, unfamiliar
 from drydock.steps.fit.weights import ONLINE_BYTES
 
 KV_TOLERANCE = 1.5 * GIB
@@ -48,7 +48,8 @@ def flag_problems(config: Config, flags: Flags) -> Iterator[Problem]:
     if (flags.max_model_len or 0) > config.longest > 0 and not flags.allow_long:
         text = f"--max-model-len {flags.max_model_len} is past the model's own limit of {config.longest}."
         # Releases differ in how they stretch the limit for a scaled rotary embedding.
-        yield Problem("length", text, "likely" if any("factor" in r for r in config.ropes().values()) else "certain")
+        stretched = flags.unmodelled or any("factor" in rope for rope in config.ropes().values())
+        yield Problem("length", text, "likely" if stretched else "certain")
     if flags.dtype == "float16" and not config.kind.float16:
         yield Problem("dtype", f"vLLM refuses float16 for {config.model_types[0]}, whose values overflow it.")
 
@@ -72,17 +73,14 @@ def _device_problems(found: Estimate) -> Iterator[Problem]:
 
 
 def _memory_problems(found: Estimate) -> Iterator[Problem]:
-    length = min(found.length, found.limit)
+    config, length = found.config, min(found.length, found.limit)
     needed, total = found.cache.needs(length), found.device.memory_gib * GIB
     if needed <= found.available:
-        if found.available - needed < KV_TOLERANCE and not found.flags.kv_cache_memory_bytes:
-            text = f"Only {_gib(found.available - needed)} is to spare, which is within the estimate's error."
-            yield Problem("tight", text, "hazard")
         return
     # Certain only if it fails with lighter weights than we counted, and nothing else on the GPU.
     lightest = found.weights * (1 - _WEIGHTS_TOLERANCE)
     room = total if found.flags.kv_cache_memory_bytes else found.budget
-    cache_is_exact = found.device.family != "tpu" and "state" not in layer_kinds(found.config)
+    cache_is_exact = found.device.family != "tpu" and "state" not in layer_kinds(config) and not unfamiliar(config)
     sure = lightest + (needed if cache_is_exact else 0) > room and not _unfollowed(found)
     if found.available <= 0:
         rest = _gib(found.activations + found.outside_torch)
@@ -98,9 +96,17 @@ def _memory_problems(found: Estimate) -> Iterator[Problem]:
     yield Problem("memory", text, "certain" if sure else "likely")
 
 
+def close_call(found: Estimate) -> str | None:
+    spare = found.available - found.cache.needs(found.length)
+    if 0 <= spare < KV_TOLERANCE and not found.flags.kv_cache_memory_bytes and found.flags.max_model_len != AUTO:
+        return f"Only {_gib(spare)} is to spare, which is within the estimate's error."
+    return None
+
+
 def unknowns(found: Estimate, version: str | None) -> Iterator[str]:
     """What this estimate can't predict."""
     config, flags = found.config, found.flags
+    yield from filter(None, [close_call(found)])
     if version is None:
         yield "No vLLM version was named, so this assumes the release that leaves least room. Give --vllm or --target."
     if found.device.family != "cuda":
@@ -113,6 +119,8 @@ def unknowns(found: Estimate, version: str | None) -> Iterator[str]:
         yield "The encoder's activations depend on the size of images and audio, and are not counted."
     if "state" in layer_kinds(config):
         yield "Recurrent layers' state is approximate, and grows with the context when prefix caching is on."
+    if odd := unfamiliar(config):
+        yield f"The config has {', '.join(odd)}, which is counted as full attention. The true cache may be smaller."
     if flags.devices > flags.tensor_parallel_size:
         yield "Activations and buffers are counted as they are without pipeline or data parallelism."
     for flag in _unfollowed(found):

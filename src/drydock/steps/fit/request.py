@@ -7,7 +7,6 @@ from pydantic import JsonValue
 
 from drydock.ground.errors import InputError
 from drydock.ground.hardware import Device, device_named, devices
-from drydock.ground.recipe import Serving
 from drydock.ground.target import Target
 from drydock.steps.fit import Fit, predict
 from drydock.steps.fit.checkpoint import read_checkpoint
@@ -22,7 +21,7 @@ def fit(
     chosen = ws.project.target(target) if target else None
     device, version = _device(gpu, memory_gib, chosen), _version(vllm, chosen)
     serving = choice.recipe.serving(device.family, device.name)
-    flags = Flags.of(Serving(serve=serving.serve | dict(given), env=(chosen.env if chosen else {}) | serving.env))
+    flags = Flags.of(serving.serve | dict(given), (chosen.env if chosen else {}) | serving.env)
     return predict(read_checkpoint(ws, choice), flags, device, version)
 
 
