@@ -5,12 +5,14 @@ import json
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Self, TypeVar
 
 import httpx2
 
-from drydock.adapters.registry.retries import Patience, TransientError
+from drydock.adapters.parallel import Position
 from drydock.adapters.registry.session import Session, read_body
+from drydock.adapters.retries import Patience, TransientError
 from drydock.ground import oci
 from drydock.ground.errors import CheckError
 from drydock.ground.files import MAX_JSON_BYTES
@@ -27,8 +29,6 @@ _MAX_PAGES = 1000
 
 T = TypeVar("T")
 Chunks = Generator[bytes, None, None]
-Position = Callable[[int], None]
-"""Told how many of a blob's bytes have moved so far. A retry may start again from nothing."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,11 @@ class Manifest:
         """What it points to: an index's manifests, or a manifest's config and then its layers."""
         document = self.document
         return list(document["manifests"] or []) if self.is_index else [document["config"], *(document["layers"] or [])]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Of each distinct part, by digest."""
+        return {part["digest"]: part["size"] for part in self.parts}
 
 
 class Remote:
@@ -129,8 +134,16 @@ class Remote:
 
         return self._retry(f"list {path}", attempt)
 
-    def has_blob(self, digest: str) -> bool:
-        return self._retry(f"look up {oci.short(digest)}", lambda: self._has_blob(digest))
+    def tags(self) -> list[str]:
+        return [str(tag) for tag in self.listing("tags/list?n=1000", "tags") or []]
+
+    def missing(self, manifest: Manifest) -> dict[str, int]:
+        """The size of each of a manifest's blobs that is not here."""
+        return {
+            digest: size
+            for digest, size in manifest.sizes.items()
+            if not self._retry(f"look up {oci.short(digest)}", partial(self._has_blob, digest))
+        }
 
     def blob(self, digest: str) -> bytes:
         """A small blob, such as a config."""
@@ -148,22 +161,24 @@ class Remote:
         with self._http.request("GET", self._http.url(f"blobs/{digest}"), (200,)) as response:
             yield from response.iter_bytes()
 
-    def download(self, digest: str, size: int, file: IO[bytes], moved: Position) -> None:
-        """Write a blob to an empty file. A dropped connection carries on from where it was."""
-        hasher = hashlib.sha256()
+    def download(self, digest: str, size: int, file: IO[bytes] | None, moved: Position) -> None:
+        """Write a blob to an empty file, or only check it. A dropped connection carries on from where it was."""
+        hasher, position = hashlib.sha256(), 0
 
         def attempt() -> None:
-            nonlocal hasher
-            headers = {"Range": f"bytes={file.tell()}-"} if 0 < file.tell() < size else {}
+            nonlocal hasher, position
+            headers = {"Range": f"bytes={position}-"} if 0 < position < size else {}
             with self._http.request("GET", self._http.url(f"blobs/{digest}"), (200, 206), headers) as response:
                 if response.status_code == 200:
-                    hasher = hashlib.sha256()
-                    file.truncate(file.seek(0))
+                    hasher, position = hashlib.sha256(), 0
+                if file:
+                    file.truncate(file.seek(position))
                 for chunk in response.iter_bytes():
                     hasher.update(chunk)
-                    file.write(chunk)
-                    moved(file.tell())
-                    if file.tell() > size:
+                    if file:
+                        file.write(chunk)
+                    moved(position := position + len(chunk))
+                    if position > size:
                         return
 
         self._retry(f"download {oci.short(digest)}", attempt)

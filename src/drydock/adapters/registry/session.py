@@ -14,7 +14,7 @@ import httpx2
 
 from drydock import __version__
 from drydock.adapters.registry import logins
-from drydock.adapters.registry.retries import Patience, RefusedError, TransientError, describe, tls_failure
+from drydock.adapters.retries import Patience, RefusedError, TransientError, describe, tls_failure
 from drydock.ground.errors import HostError
 from drydock.ground.reference import DOCKER_HUB, Repository, is_loopback
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 
 from drydock.adapters import disk
-from drydock.adapters.registry.parallel import move_blobs
-from drydock.adapters.registry.remote import CHUNK, Chunks, Manifest, Position, Remote
-from drydock.adapters.registry.retries import RefusedError
+from drydock.adapters.parallel import Position, move_all
+from drydock.adapters.registry.remote import CHUNK, Chunks, Manifest, Remote
+from drydock.adapters.retries import RefusedError
 from drydock.adapters.store import Store
 from drydock.ground import oci
 from drydock.ground import reference as references
@@ -41,9 +41,9 @@ def pull_image(
                     remote.download(digest, size, file, moved)
                 store.blobs.adopt(scratch / "blob", digest)
 
-        missing = [blob for blob in manifest.parts[1:] if layers and not store.blobs.has(blob["digest"])]
-        disk.require_space(store.blobs.root, sum(blob["size"] for blob in missing), f"Pulling {reference}")
-        move_blobs(missing, download, report, f"Pulling {reference}")
+        missing = {blob.digest: blob.size for blob in image.layers if layers and not store.blobs.has(blob.digest)}
+        disk.require_space(store.blobs.root, sum(missing.values()), f"Pulling {reference}")
+        move_all(missing, download, report, f"Pulling {reference}")
     store.put(config)
     store.put(manifest.content)
     return image
@@ -92,10 +92,10 @@ def upload_image(store: Store, image: oci.Image, remote: Remote) -> Manifest:
 
     _require(store, image.digest, rehash=True)
     manifest = Manifest(store.blobs.path(image.digest).read_bytes(), image.manifest.get("mediaType", oci.MANIFEST))
-    missing = [blob for blob in manifest.parts if not remote.has_blob(blob["digest"])]
-    for blob in missing:
-        _require(store, blob["digest"], size=blob["size"])
-    move_blobs(missing, upload, remote.report, f"Pushing {oci.short(image.digest)} to {remote.repository}")
+    missing = remote.missing(manifest)
+    for digest, size in missing.items():
+        _require(store, digest, size=size)
+    move_all(missing, upload, remote.report, f"Pushing {oci.short(image.digest)} to {remote.repository}")
     remote.put_manifest(manifest)
     return manifest
 
@@ -113,9 +113,9 @@ def copy_image(source: Remote, destination: Remote, manifest: Manifest) -> None:
                 raise CheckError(f"{source.repository} has lost {part['digest']}.")
             copy_image(source, destination, child)
     else:
-        missing = [blob for blob in manifest.parts if not destination.has_blob(blob["digest"])]
+        missing = destination.missing(manifest)
         report = Reporter() if "subject" in manifest.document else destination.report
-        move_blobs(missing, copy, report, f"Copying {oci.short(manifest.digest)} to {destination.repository}")
+        move_all(missing, copy, report, f"Copying {oci.short(manifest.digest)} to {destination.repository}")
     destination.put_manifest(manifest)
 
 
