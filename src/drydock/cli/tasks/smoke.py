@@ -1,0 +1,96 @@
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from drydock.cli.command import Outcome, command
+
+if TYPE_CHECKING:
+    from drydock.steps.smoke.run import SmokeRun
+    from drydock.steps.workspace import Workspace
+
+
+@command(
+    image="A target (its latest build), or any image reference.",
+    model="A recipe, a Hub id or a folder. Default: the model baked into the image, if any.",
+    target="The target that an image from elsewhere is meant for.",
+    gpus="Devices such as 0,1. Default: those in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, else idle ones.",
+    require_hardware="Exit with 3 where the devices are missing, instead of skipping the live cases.",
+    force="Start the server although the preflight foresees a failure.",
+    only="Run just these checks, as a comma list. The result is not recorded.",
+    junit="Write JUnit XML to this file.",
+    logs="The folder for the logs. Default: one under manifests/logs.",
+    attach="Attach the result to the image in its registry.",
+    key="The cosign key that signs an attached result (DRYDOCK_KEY).",
+    keyless="Sign an attached result with the CI run's identity (DRYDOCK_KEYLESS).",
+)
+def smoke(
+    ws: Workspace,
+    image: str = "",
+    model: str = "",
+    target: str = "",
+    gpus: str = "",
+    require_hardware: bool = False,
+    force: bool = False,
+    only: str = "",
+    junit: str = "",
+    logs: str = "",
+    attach: bool = False,
+    key: str = "",
+    keyless: bool = False,
+) -> Outcome:
+    """Test an image, and record the result under its digest.
+
+    The level is `checked` when all that needs no accelerator passed, and `served` when a real model also
+    answered correctly on the target's hardware. A failed check exits with 1. A fault of this host exits
+    with 3 and is not recorded.
+    """
+    from drydock.adapters import disk
+    from drydock.steps.smoke import reports
+    from drydock.steps.smoke.run import SmokeOptions, run_smoke
+
+    options = SmokeOptions(
+        model=model,
+        target=target,
+        gpus=gpus,
+        require_hardware=require_hardware,
+        force=force,
+        only=frozenset(name.strip() for name in only.split(",") if name.strip()),
+        logs=Path(logs).expanduser().absolute() if logs else None,
+        attach=attach,
+        key=key,
+        keyless=keyless,
+    )
+    if junit:
+        Path(junit).unlink(missing_ok=True)  # An earlier run's report must not outlive a run that ends early.
+    run = run_smoke(ws, image, options)
+    if junit:
+        disk.write_text(Path(junit), reports.junit(run.result, run.reproduce))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with Path(summary).open("a", encoding="utf-8") as file:
+            file.write(reports.markdown(run.result, run.reproduce))
+    more = {"recorded": not run.not_evidence, "logs": str(run.logs), "reproduce": run.reproduce}
+    return Outcome(run.result.model_dump(mode="json") | more, _show(run), int(run.result.level == "failed"))
+
+
+def _show(run: SmokeRun) -> list[object]:
+    from drydock.cli.terminal import table
+    from drydock.steps.smoke.reports import metrics_of, subject_of
+
+    result = run.result
+    rows = [(check.name, check.status, check.detail.partition("\n")[0]) for check in result.checks]
+    shown: list[object] = [table(["check", "status", "detail"], rows)]
+    for status in ("warn", "fail"):
+        for check in result.checks:
+            if check.status == status and (status == "fail" or check.fix or "\n" in check.detail):
+                shown += ["", f"{status}: {check.name}", check.detail]
+                shown += [f"Fix: {check.fix}"] if check.fix else []
+    shown += [f"{check.detail} {check.fix}" for check in result.checks if check.status == "skip" and check.fix]
+    figures = metrics_of(result)
+    shown += ["", f"{result.level}: {subject_of(result)}" + (f" ({figures})" if figures else "")]
+    if run.not_evidence:
+        shown.append(f"Not recorded as evidence: {run.not_evidence}.")
+    if result.level == "failed":
+        shown += [f"Logs: {run.logs}", f"Reproduce: {run.reproduce}"]
+    return shown
