@@ -1,0 +1,118 @@
+"""Splits a line into what was written to the log, and by whom.
+
+A line may hold many entries: a progress bar redraws itself, two processes write at once, or a paste has lost its
+line breaks. Every repeat in these patterns is bounded, so that time stays linear on any input.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+BREAK = "\r"
+"""Ends an entry without starting a new line of the file."""
+
+TRACEBACK = "Traceback (most recent call last)"
+FRAME = re.compile(r'File "(?P<file>[^"]{1,400})", line (?P<line>\d{1,9}), in (?P<function><\w{1,20}>|\w{1,100})')
+CHAINED = re.compile(r"The above exception was the direct cause|During handling of the above exception")
+
+_LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)"
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
+_PLACE = r"\[?[\w./-]{1,120}:\d{1,6}\]"
+
+# Prefixes that can't be mistaken for a message, and so start a new entry wherever they are found.
+_SEAMS = (
+    r"\([A-Za-z][\w =.:-]{0,60}pid=\d{1,9}[^()]{0,40}\)",  # vLLM's processes and Ray's actors
+    r"\[rank\d{1,5}\]:",
+    rf"{_LEVEL} {{1,4}}(?:\d{{4}}-)?\d\d-\d\d {_CLOCK}(?: {_PLACE})?",  # vLLM's logger
+    rf"{_LEVEL}:(?: {{3,6}}|[a-z_][\w.]{{0,60}}:)",  # uvicorn, and Python's default format
+    rf"\[?[IWEF]\d{{3,4}} {_CLOCK}(?: {{1,8}}\d{{1,20}})? {_PLACE}",  # torch and glog
+    rf"\d{{4}}-\d\d-\d\dT{_CLOCK}(?:Z|[+-]\d\d:?\d\d)(?: std(?:out|err) [FP])?(?=\s)",  # --timestamps, CRI, CI
+    r"\[pod/[\w./-]{1,200}\]",
+    rf"[A-Z][a-z]{{2}} [ \d]\d {_CLOCK} [\w.-]{{1,64}} [\w.@-]{{1,64}}\[\d{{1,9}}\]:",  # journald
+    r"(?<![\w.-])[a-z][\w.-]{0,60}[-_]\d{1,3} {1,30}\|",  # compose
+    r"(?<![\w.-])[\w.-]{1,64}:\d{1,9}:\d{1,9} \[\d{1,3}\](?= )",  # NCCL
+)
+# Prefixes that count only at the start of an entry.
+_LEADS = (
+    rf"\[?\d{{4}}[-/]\d\d[-/]\d\d[ T]{_CLOCK}Z?\]?(?: ?[-|:](?= ))?",
+    rf"\[{_LEVEL}\]|{_LEVEL}(?::|(?= )(?: {{1,5}}[-|])?)|Warning:",
+    r"[a-z][\w.-]{0,60} {1,30}\|",
+    r"#\d{1,4} \d{1,6}\.\d{1,3}|##\[\w{1,10}\]",  # BuildKit and GitHub Actions
+    r"\d{1,4}:(?= )|[>|+](?= )",  # srun, a Markdown quote and an exception group
+)
+_SEAM = re.compile("|".join(_SEAMS))
+_PREFIXES = re.compile(rf"(?:[ \t]{{0,8}}(?:{'|'.join(_SEAMS + _LEADS)})){{1,12}} ?")
+_WRITER = re.compile(r"pid=\d+|\[rank\d+\]|\[pod/[^\]]+|[\w.-]+(?= +\|)|^\d+:(?= )|:\d+:(?=\d+ \[)")
+_SEVERITY = re.compile(rf"{_LEVEL}|Warning|\b[IWEF](?=\d{{3,4}} )")
+_ASIDE = re.compile(r"[a-z]Warning: |NCCL INFO|^\[W |^\[\w{1,20}\] (?:WARNING|INFO)|level=(?:info|warn|debug)")
+_STRUCTURE = re.compile(f"{re.escape(TRACEBACK)}|{FRAME.pattern}|{CHAINED.pattern}")
+# Where an unprefixed message starts, in a paste with no line breaks.
+_PASTED = re.compile(
+    rf"{_STRUCTURE.pattern}|(?<!: )(?:(?<![A-Za-z])Error: |docker: |nvidia-container-cli: |\{{\"id\")"
+    r"|(?<!\S)/\S{1,200}\.py:\d{1,6}: \w{1,40}Warning: "
+)
+# What users sent to the model, and what it answered, is no evidence about the server.
+_CONVERSATION = re.compile(r"""\b(?:prompt|output)(?:: |=)(['"])(?:(?!\1)[^\\]|\\.)*+(?:\1|$)""")
+
+
+class Entry(NamedTuple):
+    line: int
+    writer: str
+    """Tells processes apart. Empty if the entry has no prefix that does."""
+    level: str
+    """`info`, `warning`, `error`, or empty if it did not come through a logger."""
+    text: str
+
+
+def entries(number: int, line: str) -> Iterator[Entry]:
+    if "equest" in line or "Generated response" in line:
+        line = _CONVERSATION.sub("", line)
+    if f"{TRACEBACK}:\\n" in line:
+        line = line.replace("\\n", BREAK).replace('\\"', '"').replace("\\'", "'")
+    for part in line.split(BREAK):
+        written = list(_written(part))
+        pasted = len(written) > 2 or (TRACEBACK in part and 'File "' in part)
+        for prefix, message in written:
+            writer = " ".join(_WRITER.findall(prefix))
+            for index, text in enumerate(_pieces(message, _PASTED if pasted else _STRUCTURE)):
+                level = _level(prefix, text)
+                # What follows a calm message on its line may have been printed without a logger.
+                yield Entry(number, writer, _level("", text) if index and level != "error" else level, text)
+
+
+def last_seam(text: str) -> int:
+    """Where to cut an endless line so that its last entry stays whole."""
+    start = len(text) - 4096
+    cut = text.rfind(BREAK, start) + 1
+    position = start
+    while seam := _SEAM.search(text, position):
+        cut = max(cut, seam.start())
+        position = _after_prefixes(text, seam.start())
+    return cut or start
+
+
+def _after_prefixes(text: str, start: int) -> int:
+    found = _PREFIXES.match(text, start)
+    return found.end() if found else start
+
+
+def _written(text: str) -> Iterator[tuple[str, str]]:
+    start = 0
+    while start < len(text):
+        body = _after_prefixes(text, start)
+        seam = _SEAM.search(text, body)
+        end = seam.start() if seam else len(text)
+        yield text[start:body], text[body:end]
+        start = end
+
+
+def _pieces(message: str, starts: re.Pattern[str]) -> list[str]:
+    cuts = [0, *(found.start() for found in starts.finditer(message)), len(message)]
+    return [piece for start, end in pairwise(cuts) if (piece := message[start:end].rstrip())]
+
+
+def _level(prefix: str, text: str) -> str:
+    if marks := _SEVERITY.findall(prefix):
+        return {"D": "info", "I": "info", "W": "warning"}.get(marks[-1][0], "error")
+    return "warning" if _ASIDE.search(text, 0, 300) else ""
