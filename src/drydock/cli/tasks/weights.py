@@ -12,15 +12,30 @@ if TYPE_CHECKING:
 @command(
     model="A recipe's name, a Hub id (or id@revision, or its URL), or a folder.",
     rehash="Hash every file again, even those that passed before and have not changed.",
+    push="Also publish the model to this repository, as an image that Kubernetes can mount as a volume.",
+    compression="Of the pushed layers: zstd, gzip or none.",
+    platform="Of the nodes that will mount the pushed image: linux/amd64 or linux/arm64.",
 )
-def weights(ws: Workspace, model: str = "", rehash: bool = False) -> Outcome:
+def weights(
+    ws: Workspace,
+    model: str = "",
+    rehash: bool = False,
+    push: str = "",
+    compression: str = "zstd",
+    platform: str = "linux/amd64",
+) -> Outcome:
     """Download a model into the Hub cache, and verify it.
 
     Takes only the files that vLLM reads, reuses what `hf download` fetched, and resumes an interrupted download.
     """
-    from drydock.steps.weights import ensure_weights
+    from drydock.steps.weights import ensure_weights, push_weights
 
-    snapshot = ensure_weights(ws, ws.project.model(model), rehash=rehash)
+    choice = ws.project.model(model)
+    if push:
+        published = push_weights(ws, choice, push, compression, platform, rehash=rehash)
+        snapshot = published.baked.snapshot
+    else:
+        snapshot = ensure_weights(ws, choice, rehash=rehash)
     hashed = sum(bool(file.hash) for file in snapshot.files)
     data: dict[str, Any] = {
         "repository": snapshot.repository,
@@ -34,4 +49,9 @@ def weights(ws: Workspace, model: str = "", rehash: bool = False) -> Outcome:
         f"{len(snapshot.files)} files, {human_size(snapshot.size)}; {hashed} checked against the Hub's hashes",
         str(snapshot.folder),
     ]
+    if push:
+        layers = [{"digest": layer.digest, "size": layer.size} for layer in published.baked.layers]
+        reference, tag = published.reference, published.tag
+        data |= {"reference": str(reference), "digest": reference.name, "tags": [tag.name], "layers": layers}
+        show += [f"Pushed {tag}", str(reference)]
     return Outcome(data, show)
