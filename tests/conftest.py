@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from tests.support import bed
 from tests.support.cli import Drydock
+from tests.support.hub import hub  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -148,14 +148,15 @@ class Hub:
                     reason = f"it answered {response.status_code}"
                     raise TransientError(reason, response.headers.get("Retry-After", "")) from None
                 raise self._refusal(what, error) from None
-            except (httpx2.LocalProtocolError, UnicodeEncodeError):
-                raise HostError("The Hub token holds a character that no token has.", _LOGIN) from None
             except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
                 if wait_for_network:
                     raise
                 fix = "Check the network. HF_ENDPOINT names a mirror, and SSL_CERT_FILE a company's certificates."
                 raise HostError(f"Can't {what} at {self.host}: {error}.", fix) from None
 
+        # The HTTP client would quote such a header in its error.
+        if not re.fullmatch(r"[!-~]*", hf.get_token() or ""):
+            raise HostError("The Hub token holds a character that no token has.", _LOGIN)
         return self.patience.retry(attempt, self.host, what, self.report.warn)
 
     def _refusal(self, what: str, error: errors.HfHubHTTPError) -> DrydockError:
