@@ -51,6 +51,14 @@ DEEPSEEK_V2_LITE = dense("deepseek_v2", 27, 2048, 10944, 16, 16, 102400, 163840)
     "num_experts_per_tok": 6,
     "moe_intermediate_size": 1408,
 }
+GEMMA3_27B = {
+    "model_type": "gemma3",
+    "torch_dtype": "bfloat16",
+    "tie_word_embeddings": True,
+    "vision_config": {"num_hidden_layers": 27, "hidden_size": 1152, "intermediate_size": 4304},
+    "text_config": dense("gemma3_text", 62, 5376, 21504, 32, 16, 262208, 131072, head_dim=128)
+    | {"sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+}
 GEMMA4_31B = {
     "model_type": "gemma4",
     "dtype": "bfloat16",
@@ -75,6 +83,7 @@ PARAMETERS = [
     (LLAMA_70B, 70.6e9),
     (QWEN3_32B, 32.8e9),
     (DEEPSEEK_V2_LITE, 15.7e9),
+    (GEMMA3_27B, 27.4e9),
     (GEMMA4_31B, 31.3e9),
 ]
 
@@ -99,6 +108,8 @@ def tensors(config):
         shapes = {f"self_attn.{name}_proj": [width, width] for name in "qkvo"} | _gated(
             "mlp", width, vision["intermediate_size"]
         )
+        if config["model_type"] == "gemma3":  # SigLIP's MLP has no gate
+            del shapes["mlp.gate_proj"]
         found |= {f"model.vision_tower.encoder.layers.{index}.{n}.weight": ("BF16", s) for n, s in shapes.items()}
     return found
 

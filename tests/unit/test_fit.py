@@ -62,6 +62,7 @@ def test_agrees_with_measurements(config, tp, weights, kv_cache):
         (made.QWEN3_14B, "0.16.0", {}, 27.52, 41.94),
         (made.QWEN3_14B, "0.18.0", {}, 27.52, 45.23),
         (made.QWEN25_7B, "0.19.0", {}, 14.25, 58.53),
+        (made.GEMMA3_27B, "0.19.0", {}, 51.45, 19.53),
         (LLAMA_8B, "0.19.0", {}, 14.99, 58.11),
         (LLAMA_8B, "0.19.0", {"dtype": "float32"}, 29.98, 42.8),
         (LLAMA_8B, "0.19.0", {"quantization": "fp8"}, 8.49, 64.61),
@@ -73,6 +74,11 @@ def test_agrees_with_later_releases(config, vllm, flags, weights, kv_cache):
     found = figures(config, vllm=vllm, max_model_len=8192, gpu_memory_utilization=0.95, **flags)
     assert found["weights_gib"] == pytest.approx(weights, rel=0.02)
     assert found["kv_cache_gib"] == pytest.approx(kv_cache, abs=1.5)
+
+
+def test_sliding_layers_are_padded_as_vllm_logged_for_gemma_3():
+    found = figures(made.GEMMA3_27B, vllm="0.19.0", max_model_len=8192)
+    assert 19.53 / found["kv_gib_per_request"] == pytest.approx(4.46, abs=0.01)
 
 
 def test_gemma_4_needs_two_a100s_and_its_windows_stretch_the_context():

@@ -16,6 +16,9 @@ H100 = ("--gpu", "h100-80gb")
 class _Files(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, self.server.folder / self.path.rpartition("/resolve/main/")[2]
+        if "/resolve/main/" not in self.path:  # the Hub's client asks things of its own
+            self.send_error(404)
+            return
         hub.tokens.add(self.headers["Authorization"])
         if status := hub.statuses.pop() if hub.statuses else 0 if path.exists() else 404:
             self.send_response(status)
@@ -91,7 +94,7 @@ def test_only_the_headers_of_29_gib_are_fetched(drydock, hub, ranges, most):
 
 
 @pytest.mark.parametrize(
-    ("statuses", "status", "said"), [([403], 3, "hf auth login"), ([500] * 9, 3, "Gave up"), ([], 2, "no config.json")]
+    ("statuses", "status", "said"), [([403], 3, "may be gated"), ([500] * 9, 3, "Gave up"), ([], 2, "no config.json")]
 )
 def test_a_hub_that_says_no(drydock, hub, statuses, status, said):
     hub.statuses = statuses

@@ -30,15 +30,17 @@ class MissingFileError(InputError):
 def read_checkpoint(ws: Workspace, choice: ModelChoice) -> Checkpoint:
     if choice.folder:
         return read_folder(choice.folder)
-    from drydock.adapters import hub_peek
+    from drydock.adapters.hub import HubCache
+    from drydock.adapters.hub.peek import Peek
 
     repository, revision = choice.recipe.repository, choice.recipe.revision
-    if folder := hub_peek.cached_folder(repository, revision, _CONFIG):
+    cache = HubCache.of_user(repository)
+    if commit := cache.commit(revision):
         try:
-            return read_folder(folder)
+            return read_folder(cache.snapshot(commit))
         except MissingFileError:
             pass  # only part of the snapshot was downloaded
-    read = partial(hub_peek.peek, repository, revision, ws.report)
+    read = partial(Peek(cache, ws.report).start_of, revision)
     return _read(read, f"{repository}@{revision}", [_SINGLE], ws.report)
 
 
