@@ -28,6 +28,11 @@ class Probed:
     """What the checks and the engine wrote to stderr."""
     started: bool = True
 
+    def keep_log(self, path: Path | None) -> None:
+        if path and self.log:
+            with path.open("a", encoding="utf-8") as file:
+                file.write(self.log)
+
 
 @contextmanager
 def supplied(ws: Workspace) -> Iterator[Mount]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,15 @@ class Subject:
     versions: dict[str, str]
     script: str | None = None
     """The path of the `vllm` command."""
+    requires: dict[str, list[str]] = field(default_factory=dict)
+    """What each installed package asks for."""
+    markers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The image's own environment."""
+        pairs = (entry.partition("=") for entry in self.image.inspected.config.get("Env") or [])
+        return {name: value for name, _, value in pairs}
 
     @property
     def user(self) -> str | None:
@@ -92,6 +101,8 @@ def examine(ws: Workspace, image: OpenImage, target_name: str = "") -> Subject:
         python=found["python"],
         versions=found["versions"],
         script=found["script"],
+        requires=found["requires"],
+        markers=found["markers"],
     )
 
 

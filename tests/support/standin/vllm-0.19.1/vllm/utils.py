@@ -1,0 +1,4 @@
+import argparse
+from functools import partial
+
+FlexibleArgumentParser = partial(argparse.ArgumentParser, allow_abbrev=False)
