@@ -1,0 +1,83 @@
+"""Small Python stacks, whole or broken, on which the probes run as they do in a container."""
+
+import json
+import os
+import shutil
+import struct
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from drydock.steps.smoke.probe import read_checks, supplied
+
+STANDIN = Path(__file__).parent / "standin"
+
+
+@dataclass
+class Stack:
+    """A site-packages folder that starts as the stand-in vLLM and torch."""
+
+    ws: object
+    root: Path
+
+    def __post_init__(self):
+        for name in ("vllm-0.19.1", "torch-2.10.0"):
+            shutil.copytree(STANDIN / name, self.site, dirs_exist_ok=True)
+
+    @property
+    def site(self):
+        return self.root / "site-packages"
+
+    def write(self, relative, text):
+        path = self.site / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(0o755)
+        return path
+
+    def library(self, relative, source="", *flags, section=None):
+        """A real shared library. `section` is the name and bytes of one to add."""
+        if section:
+            source += f'\n__attribute__((section("{section[0]}"), used)) static const unsigned char blob[] = '
+            source += "{" + ",".join(map(str, section[1])) + "};"
+        path = self.write(relative, "")
+        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-xnone", "-o", path, *flags]
+        subprocess.run(command, input=source, text=True, check=True, timeout=120)
+        return path
+
+    def probe(self, name, *only, env=None, **settings):
+        defaults = {"family": "cpu", "ours": True, "architectures": [], "deep_gemm": "off", "needs": [], "flags": []}
+        env = {"PATH": os.defpath, "HOME": self.root / "home", "TMPDIR": self.root} | (env or {})
+        with supplied(self.ws) as mount:
+            done = subprocess.run(
+                [sys.executable, "-S", mount.source, name],
+                input=json.dumps(defaults | {"only": only} | settings),
+                env=env | {"PYTHONPATH": self.site},
+                capture_output=True,
+                text=True,
+                timeout=300,
+            )
+        return read_checks(name, done.stdout, done.stderr, done.stderr)
+
+    def check(self, name, **settings):
+        (check,) = self.probe("static", name, **settings).checks
+        return check
+
+
+def fatbin(*entries):
+    """One fat binary, from entries such as "sm_80", "sm_90a" and "compute_80" (PTX 8.8)."""
+    body = b""
+    for entry in entries:
+        kind, number = entry.split("_")
+        flags = {"a": 1 << 20, "f": 1 << 21}.get(number[-1], 0)
+        fields = (1 if kind == "compute" else 2, 0x101, 64, 8, 8, 8, int(number.rstrip("af")), flags)
+        body += struct.pack("<HHIQ8xHHI8xQ", *fields).ljust(72, b"\0")
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+
+
+def expect(check, status, *words):
+    assert check.status == status, check
+    for word in words:
+        assert word in f"{check.detail} {check.fix}", check
+    assert check.fix or status != "fail", check
