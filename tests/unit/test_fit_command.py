@@ -123,6 +123,7 @@ def test_bad_flags(drydock, words, said):
         ("config.json", b"{", "not valid JSON"),
         ("model.safetensors", b"version https://git-lfs", "LFS pointer"),
         ("model.safetensors", b"\xff" + bytes(9), "cut short"),
+        ("model.safetensors", b"\x02" + bytes(7) + b"{}", "no tensors"),
         ("model.safetensors.index.json", b"[]", "no weight_map"),
         ("model.safetensors.index.json", b'{"weight_map": {"a": "gone.safetensors"}}', "has no gone.safetensors"),
         ("model.safetensors.index.json", b'{"weight_map": {"a": "../x"}}', "outside"),

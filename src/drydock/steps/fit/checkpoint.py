@@ -69,6 +69,8 @@ def _read(read: Reader, source: str, without_index: list[str], report: Reporter)
         headers[name] = _header(read, source, name)
 
     move_all(dict.fromkeys(shards, 0), fetch, report, f"Reading the headers of {source}", _AT_ONCE)
+    if not any(headers.values()):
+        raise InputError(f"{source}: its safetensors files hold no tensors.")
     return Checkpoint(config, list({tensor.name: tensor for name in shards for tensor in headers[name]}.values()))
 
 

@@ -1,7 +1,7 @@
 """How much of a checkpoint lands on one GPU."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from math import ceil, prod
 
 from drydock.ground.hardware import Device
@@ -19,7 +19,9 @@ _TOWERS = {
     "audio": re.compile(r"(^|\.)(audio|embed_audio)\w*\."),
 }
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h|blocks|layer)\.(\d{1,6})\.")
-_NEVER_LOADED = re.compile(r"(^|\.)mtp[._]|rotary_emb\.inv_freq$|\.attn\.(masked_)?bias$")
+_NEVER_LOADED = re.compile(
+    r"(^|\.)mtp[._]|^(talker|token2wav|code2wav)\.|rotary_emb\.inv_freq$|\.attn\.(masked_)?bias$"
+)
 _HEAD = re.compile(r"(^|\.)(lm_head|proj_out)\.weight$")
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|word_embeddings)\.weight$")
 _REPLICATED = re.compile(
@@ -29,13 +31,13 @@ _KEY_VALUE = re.compile(r"\.[kv]_proj\.")
 _MXFP4_EXPERTS = re.compile(r"\.experts\.\w+_(blocks|scales)$")
 
 
-def weight_bytes(tensors: Iterable[Tensor], config: Config, flags: Flags, device: Device, dtype_bytes: int) -> float:
+def weight_bytes(tensors: Sequence[Tensor], config: Config, flags: Flags, device: Device, dtype_bytes: int) -> float:
     """On the fullest GPU."""
     layers = first = last = 0.0
     stages, tp = flags.pipeline_parallel_size, flags.tensor_parallel_size
-    kinds = layer_kinds(config)
+    kinds, names = layer_kinds(config), {tensor.name for tensor in tensors}
     padding = _mxfp4_padding(config, tp, device)
-    for tensor in _loaded(list(tensors), config, flags):
+    for tensor in _loaded(tensors, config, flags):
         name, size = tensor.name, _as_loaded(tensor, config, flags, dtype_bytes)
         layer = _LAYER.search(name)
         whole = len(tensor.shape) < 2 or _REPLICATED.search(name)
@@ -53,7 +55,7 @@ def weight_bytes(tensors: Iterable[Tensor], config: Config, flags: Flags, device
         elif _KEY_VALUE.search(name):
             full = kinds[int(layer[1]) % len(kinds)] == "full"
             # Where keys serve as values too, the checkpoint holds them once and vLLM twice.
-            copies = 2 if full and config.text.get("attention_k_eq_v") else 1
+            copies = 2 if config.text.get("attention_k_eq_v") and name.replace(".k_", ".v_") not in names else 1
             layers += size * copies / min(tp, config.attention(full=full)[0] or tp)
         else:
             layers += size / tp
@@ -62,7 +64,7 @@ def weight_bytes(tensors: Iterable[Tensor], config: Config, flags: Flags, device
     return max(kept - flags.cpu_offload_gb * 2**30, ends) + _rotary_tables(config) * dtype_bytes
 
 
-def _loaded(tensors: list[Tensor], config: Config, flags: Flags) -> Iterator[Tensor]:
+def _loaded(tensors: Sequence[Tensor], config: Config, flags: Flags) -> Iterator[Tensor]:
     tied = config.tied and any(_EMBEDDING.search(tensor.name) for tensor in tensors)
     count = max(config.layers, config.number("encoder_layers"))
     for tensor in tensors:
