@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_version
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator
 
@@ -43,6 +44,10 @@ class LockedWheel(Model):
     size: int
     sha256: Sha256
     index: Name = DEFAULT_INDEX
+
+    @property
+    def matches_filename(self) -> bool:
+        return canonicalize_version("".join(self.filename.split("-")[1:2])) == canonicalize_version(self.version)
 
 
 class LockedConda(Model):

@@ -1,14 +1,15 @@
 """`images/<name>/target.toml`: what one image is made of."""
 
+import re
 from datetime import date
 from fnmatch import fnmatchcase
+from itertools import permutations
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from drydock.ground.model import (
     Document,
-    Environment,
     Family,
     Line,
     Model,
@@ -21,10 +22,12 @@ from drydock.ground.model import (
 )
 from drydock.ground.package import DEFAULT_INDEX, RequirementText
 from drydock.ground.package import ExactVersion as ExactVersion
-from drydock.ground.source import Place, Source
+from drydock.ground.secrecy import PublicEnvironment, holds_login
+from drydock.ground.source import Source
 
 DEFAULT_BASE = "docker.io/library/debian:12-slim"
 DEEP_GEMM = "deep-gemm"
+_ARCHITECTURES = {"cuda": (r"\d+\.\d[af]?", "9.0"), "rocm": (r"gfx[0-9a-f]+", "gfx942")}
 
 
 MinorVersion = Annotated[str, Quoted, matching(r"\d+\.\d+", "a version such as '3.12'")]
@@ -36,6 +39,24 @@ Platform = Literal["linux/amd64", "linux/arm64"]
 
 def _package_pattern(text: str) -> str:
     return package_name(text[:-1] + "x")[:-1] + "*" if text.endswith("*") and text != "*" else package_name(text)
+
+
+def _index_url(url: str) -> str:
+    if re.search(r"://[^?#]*@", url) or holds_login(url):
+        raise ValueError(
+            "this address holds a login, which would be copied into the image. "
+            "Leave it out, and set DRYDOCK_INDEX_<NAME>_USERNAME and _PASSWORD, or use ~/.netrc"
+        )
+    if not re.fullmatch(r"https?://[^\s/?#]+(/[^\s?#]*)?", url):
+        raise ValueError("this is not the http or https address of an index")
+    return url
+
+
+def _day(value: Any) -> Any:
+    """pydantic would read 20260425 as seconds since 1970."""
+    if type(value) is date or (isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value)):
+        return value
+    raise ValueError(f"write a day such as 2026-04-25, not {value}")
 
 
 PackagePattern = Annotated[str, AfterValidator(_package_pattern)]
@@ -64,7 +85,7 @@ class Override(Model):
 class Index(Model):
     """A vendor's index. Only `packages` come from it, and they come from nowhere else."""
 
-    url: Annotated[Place, matching(r"(?i)https?://[^\s/?#]+(/[^\s?#]*)?", "an http or https address of an index")]
+    url: Annotated[Line, AfterValidator(_index_url)]
     packages: Annotated[list[PackagePattern], Field(min_length=1)]
 
     def serves(self, package: str) -> bool:
@@ -91,7 +112,7 @@ class Target(Document):
     hardware: Name | None = None
     """The device in `data/devices.toml` that `serve --print` assumes when this host has none."""
     cuda: Cuda | None = None
-    as_of: date
+    as_of: Annotated[date, BeforeValidator(_day)]
     vllm_package: PackageName = "vllm"
     """The distribution that provides `import vllm`, such as vllm-tpu."""
     launcher: Literal["serve", "api_server"] = "serve"
@@ -103,7 +124,7 @@ class Target(Document):
     indexes: dict[Name, Index] = {}
     sources: Annotated[dict[str, Source], keyed_by(package_name)] = {}
     os_packages: list[OsPackage] = []
-    env: Environment = {}
+    env: PublicEnvironment = {}
     recipes: list[Name] = []
 
     @model_validator(mode="before")
@@ -113,6 +134,10 @@ class Target(Document):
             return data
         pins = dict(data["pins"])
         for key in [key for key in pins if package_name(key) == DEEP_GEMM][:1]:
+            if pins[key] not in ("off", "bundled", "source"):
+                raise ValueError(
+                    'pins.deep_gemm: write "bundled" (in the vLLM wheel), "source" (with [sources.deep_gemm]) or "off"'
+                )
             data = {**data, "deep_gemm": pins.pop(key), "pins": pins}
         return data
 
@@ -122,6 +147,28 @@ class Target(Document):
             raise ValueError('cuda: a [cuda] table with a version goes with accelerator = "cuda", and only with it')
         if self.vllm_package not in self.pins and self.vllm_package not in self.sources:
             raise ValueError(f"pins: {self.vllm_package} needs a pin or a source")
+        if self.deep_gemm != "off" and not self.cuda:
+            raise ValueError('pins.deep_gemm: DeepGEMM needs CUDA. Set it to "off"')
+        if (self.deep_gemm == "source") != (DEEP_GEMM in self.sources):
+            raise ValueError('pins.deep_gemm: "source" and a [sources.deep_gemm] table go together')
+        pattern, example = _ARCHITECTURES.get(self.accelerator, (".*", ""))
+        for architecture in self.architectures:
+            if not re.fullmatch(pattern, architecture):
+                raise ValueError(f"architectures: {architecture!r} is not for {self.accelerator}, as {example!r} is")
+        for name in self.overrides.keys() & self.pins.keys():
+            if self.overrides[name].version != self.pins[name].version:
+                raise ValueError(f"overrides.{name}: [pins] gives it another version. Keep one of the two")
+        return self
+
+    @model_validator(mode="after")
+    def _indexes_are_apart(self) -> Self:
+        if DEFAULT_INDEX in self.indexes:
+            raise ValueError(f"indexes.{DEFAULT_INDEX}: this one is each user's own. Set DRYDOCK_INDEX_DEFAULT instead")
+        for (name, index), (other, rival) in permutations(self.indexes.items(), 2):
+            if package_name(name) == package_name(other):
+                raise ValueError(f"indexes: {name} and {other} would share their settings. Rename one")
+            if shared := next(filter(rival.serves, index.packages), None):
+                raise ValueError(f"indexes: {shared} is assigned to both {name} and {other}. Keep one")
         return self
 
     def index_of(self, package: str) -> str:

@@ -19,7 +19,10 @@ def index_variable(name: str) -> str:
 def index_site(name: str, url: str | None, project: Path) -> Site:
     """The user's mirror of an index, or else `url`, or else the index that their uv or pip would use."""
     variable = index_variable(name)
-    return _site(variable, os.environ.get(variable) or url or _default_index(project))
+    url = os.environ.get(variable) or url or _default_index(project)
+    if named := re.fullmatch(r"([\w.-]+)=(.+)", url):  # uv's NAME=URL, whose login has variables of its own.
+        return _site(variable, named[2], index_variable(named[1]).replace("DRYDOCK", "UV", 1))
+    return _site(variable, url)
 
 
 def channel_site() -> Site:
@@ -31,7 +34,7 @@ def channel_site() -> Site:
     return _site(variable, url)
 
 
-def _site(variable: str, url: str) -> Site:
+def _site(variable: str, url: str, *also: str) -> Site:
     # No message repeats the address, since it may hold a password.
     try:
         parts = urlsplit(url.strip())
@@ -41,13 +44,17 @@ def _site(variable: str, url: str) -> Site:
     if not valid:
         fix = f"Set {variable} to one, with any login in {variable}_USERNAME and {variable}_PASSWORD."
         raise InputError(f"The address for {variable} is not a valid http or https URL.", fix)
-    username = os.environ.get(f"{variable}_USERNAME") or unquote(parts.username or "")
-    password = os.environ.get(f"{variable}_PASSWORD") or unquote(parts.password or "")
+    username = _first("USERNAME", variable, *also) or unquote(parts.username or "")
+    password = _first("PASSWORD", variable, *also) or unquote(parts.password or "")
     return Site(
         f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/",
         (username, password) if username or password else None,
         f"Set {variable}_USERNAME and {variable}_PASSWORD, or add the host to ~/.netrc.",
     )
+
+
+def _first(suffix: str, *variables: str) -> str | None:
+    return next(filter(None, (os.environ.get(f"{variable}_{suffix}") for variable in variables)), None)
 
 
 def _default_index(project: Path) -> str:

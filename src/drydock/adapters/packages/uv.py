@@ -57,6 +57,10 @@ class NoSolutionError(CheckError):
     pass
 
 
+class AddressError(CheckError):
+    """The message is the name of a package that another asks for by URL."""
+
+
 def resolve(problem: Problem, catalogue: Catalogue) -> dict[str, str]:
     """The version of every package needed."""
     preferred = [f"{name}=={version}" for name, version in problem.preferences.items()]
@@ -81,6 +85,8 @@ def resolve(problem: Problem, catalogue: Catalogue) -> dict[str, str]:
     if done.returncode and "No solution found" in done.stderr:
         reason = done.stderr.partition("No solution found")[2].partition("\n")[2]
         raise NoSolutionError(re.sub(r"\s+", " ", re.sub(r"^\W*(cause:)?", "", reason)).strip())
+    if found := re.search(r"Package `(\S+)` was included as a URL dependency", done.stderr):
+        raise AddressError(found[1])
     if done.returncode:
         raise process.failure(done)
     return dict(re.findall(r"^([a-z0-9-]+)==(\S+)", done.stdout, re.MULTILINE))

@@ -15,6 +15,7 @@ from drydock.ground.errors import CheckError
 from drydock.ground.lock import Lock
 from drydock.ground.model import Document, Line, Model
 from drydock.ground.package import ExactVersion
+from drydock.ground.source import LockedSource
 from drydock.ground.target import PackagePattern, Target
 
 Fault = tuple[str, str]
@@ -49,11 +50,7 @@ def refuse_broken_stack(target: Target, lock: Lock, requires: Mapping[str, Seque
     known = files.load_data(Knowledge, "stacks.toml")
     versions = {wheel.name: Version(wheel.version) for wheel in lock.wheels}
     builds = {name: _build(name, versions[name], requires[name], known) for name in versions}
-    builds |= {
-        it.name: _build(it.name, Version(it.binaries_from.version), it.requires, known)
-        for it in lock.sources
-        if it.binaries_from
-    }
+    builds |= {source.name: _source_build(target, source, known) for source in lock.sources}
     versions |= {source.name: Version(source.upstream_version) for source in lock.sources}
     faults = [
         *_apart(versions, known),
@@ -67,6 +64,15 @@ def refuse_broken_stack(target: Target, lock: Lock, requires: Mapping[str, Seque
         raise CheckError(f"The stack of {target.name} can't work, so it was not locked:{problems}", fixes)
 
 
+def _source_build(target: Target, source: LockedSource, known: Knowledge) -> Build:
+    """What is compiled here suits the target. What arrives compiled may not."""
+    if source.binaries_from:
+        return _build(source.name, Version(source.binaries_from.version), source.requires, known)
+    if target.sources[source.name].wheel:
+        return _build(source.name, Version(source.version), source.requires, known)
+    return Build()
+
+
 def _build(name: str, version: Version, requires: Sequence[str], known: Knowledge) -> Build:
     if found := re.search(r"(?:^|\.)cu(\d\d)\d", version.local or ""):
         return Build("cuda", int(found[1]))
@@ -75,6 +81,8 @@ def _build(name: str, version: Version, requires: Sequence[str], known: Knowledg
     needs = [it for it in _always_needed(requires) if _among(it.name, known.cuda_dependencies)]
     if not needs:
         return Build()
+    if version.local:
+        return Build("cuda")  # Somebody's own build, for whichever CUDA they had.
     if name == "vllm":
         ranges = known.vllm_cuda_major.items()
         return Build(

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.utils import canonicalize_name
 
 from drydock.ground.lock import Lock
 from drydock.ground.model import fingerprint
@@ -77,7 +77,7 @@ def _broken_pins(target: Target, lock: Lock) -> list[str]:
         if name not in target.sources and not (name in locked and locked[name] in SpecifierSet(f"=={pin.version}"))
     ]
     for wheel in lock.wheels:
-        if canonicalize_version("".join(wheel.filename.split("-")[1:2])) != canonicalize_version(wheel.version):
+        if not wheel.matches_filename:
             reasons.append(f"the lock gives {wheel.name} {wheel.version} the file {wheel.filename}")
     return reasons
 

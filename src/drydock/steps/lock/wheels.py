@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from email.parser import BytesHeaderParser
 
 from packaging.requirements import Requirement
@@ -10,7 +11,7 @@ from packaging.version import Version
 from drydock.adapters.packages import uv
 from drydock.ground.errors import CheckError, InputError, suggest
 from drydock.ground.lock import Lock
-from drydock.ground.package import LockedWheel
+from drydock.ground.package import DEFAULT_INDEX, LockedWheel
 from drydock.ground.source import LockedSource
 from drydock.ground.target import Target
 from drydock.steps.indexes import Indexes
@@ -53,9 +54,10 @@ def lock_wheels(
     with Indexes(ws, target) as indexes, ws.report.task(f"Resolving the wheels of {target.name}"):
         catalogue = Catalogue(target, indexes, kept)
         if upgrades:
-            problem = _lift_date(problem, catalogue, upgrades, previous)
+            problem = _lift_date(problem, catalogue, upgrades)
         versions = dict(sorted(_solve(problem, catalogue).items()))
         _refuse_unknown(target, upgrades, versions)
+        _warn_of_near_misses(ws, target, versions)
         wheels = [catalogue.locked(*pin) for pin in versions.items()]
         requires = {name: _requires(catalogue.metadata(name, version)) for name, version in versions.items()}
     undated, past_date = set(), []
@@ -79,6 +81,7 @@ def _still_valid(target: Target, previous: Lock | None, upgrades: Iterable[str])
         wheel.name: wheel
         for wheel in previous.wheels
         if wheel.name not in upgrades
+        and wheel.matches_filename
         and wheel.index == target.index_of(wheel.name)
         and (previous.as_of <= target.as_of or wheel.name in previous.past_date)
     }
@@ -108,27 +111,21 @@ def _override(target: Target, name: str, version: str) -> str:
     return f"{name}[{','.join(sorted(extras))}]=={version}"
 
 
-def _lift_date(
-    problem: uv.Problem, catalogue: Catalogue, upgrades: Mapping[str, Requirement], previous: Lock | None
-) -> uv.Problem:
-    """Free the upgraded packages from the date, and what they need. The latter move only if they must."""
-    preferences = problem.preferences
-    if not preferences and previous is None:
-        try:
-            preferences = uv.resolve(problem, catalogue)
-        except uv.NoSolutionError:
-            preferences = {}
-    wanted = [str(requirement) for requirement in upgrades.values()]
-    own = [text for text in problem.requirements if Requirement(text).name in upgrades]
-    preferences = {name: version for name, version in preferences.items() if name not in upgrades}
-    problem = replace(problem, constraints=wanted, preferences=preferences)
+def _lift_date(problem: uv.Problem, catalogue: Catalogue, upgrades: Mapping[str, Requirement]) -> uv.Problem:
+    """Free the upgraded packages from the date, and what they need. The latter pass it only if they must."""
+    problem = replace(problem, constraints=[str(requirement) for requirement in upgrades.values()])
     # With no date at all first, to learn which releases the rest of the stack leaves room for.
     catalogue.lifted = None
     free = _solve(problem, catalogue)
     _refuse_unknown(catalogue.target, upgrades, free)
+    own = [text for text in problem.requirements if Requirement(text).name in upgrades]
     alone = [*own, *(f"{name}=={free[name]}" for name in upgrades)]
-    catalogue.lifted = set(_solve(replace(problem, requirements=alone, preferences=free), catalogue))
-    return problem
+    needed = set(_solve(replace(problem, requirements=alone, preferences=free), catalogue))
+    catalogue.lifted = ()
+    dated = {name: [it for it in catalogue.offered(name) if not it.is_prerelease] for name in needed - set(upgrades)}
+    catalogue.lifted = needed
+    newest = {name: str(max(versions)) for name, versions in dated.items() if versions}
+    return replace(problem, preferences={**newest, **problem.preferences})
 
 
 def _refuse_unknown(target: Target, names: Iterable[str], versions: Mapping[str, str]) -> None:
@@ -139,9 +136,25 @@ def _refuse_unknown(target: Target, names: Iterable[str], versions: Mapping[str,
             raise InputError(f"--upgrade: {target.name} has no package {name}.", hint)
 
 
+def _warn_of_near_misses(ws: Workspace, target: Target, versions: Mapping[str, str]) -> None:
+    """A misspelt name would quietly let the real package come from the default index, or go unchanged."""
+    listed = {f"indexes.{name}.packages": index.packages for name, index in target.indexes.items()}
+    listed["overrides"] = [name for name, override in target.overrides.items() if override.version]
+    others = [name for name in versions if target.index_of(name) == DEFAULT_INDEX]
+    for key, names in listed.items():
+        for name in (name for name in names if name not in versions and not name.endswith("*")):
+            if near := get_close_matches(name, others, n=1, cutoff=0.8):
+                ws.report.warn(f"{target.name}: {key} names {name}, which nothing needs. Did you mean {near[0]}?")
+
+
 def _solve(problem: uv.Problem, catalogue: Catalogue) -> dict[str, str]:
     try:
         return uv.resolve(problem, catalogue) if problem.requirements else {}
+    except uv.AddressError as error:
+        raise CheckError(
+            f"A package of {catalogue.target.name} asks for {error.message} by its address, which a lock can't hold.",
+            f'Add [sources.{error.message}] with wheel = "ADDRESS" or git = "ADDRESS", or an entry under [overrides].',
+        ) from None
     except uv.NoSolutionError as error:
         message = f"The packages of {catalogue.target.name} can't be resolved. {error.message}"
         raise CheckError(message, explain(error.message, catalogue)) from None

@@ -1,0 +1,1 @@
+from tests.support.locking import site  # noqa: F401
