@@ -51,7 +51,7 @@ class Asker:
 
     def stream(self, prompt: str, max_tokens: int) -> Streamed:
         chat = "chat" in self.apis
-        body = self._conversation(prompt) if chat else {"model": self.model, "prompt": prompt}
+        body: dict[str, Any] = self._conversation(prompt) if chat else {"model": self.model, "prompt": prompt}
         body.update(temperature=0, max_tokens=max_tokens, stream=True, stream_options={"include_usage": True})
         text, tokens, times, started = "", 0, [], time.monotonic()
         for event in self.client.events("/v1/chat/completions" if chat else "/v1/completions", body):

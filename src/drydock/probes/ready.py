@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Callable
 from functools import partial
 
 from drydock.probes import media
@@ -60,7 +61,7 @@ def _offered(client: Client, model: str) -> Result:
     """Asks the server itself: its list of routes may be switched off, and in old releases names every API."""
     brief = {"model": model, "max_tokens": 1}
     hello = [{"role": "user", "content": "Hello"}]
-    requests = {
+    requests: dict[str, Callable[[], object]] = {
         "completion": lambda: client.post("/v1/completions", {**brief, "prompt": "Hello"}),
         "chat": lambda: client.post("/v1/chat/completions", {**brief, "messages": hello}),
         "transcription": lambda: client.upload(

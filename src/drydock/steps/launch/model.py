@@ -41,12 +41,15 @@ class ServedModel:
         return [*serving.arguments(), *self.flags, *([] if named else ["--served-model-name", self.recipe.repository])]
 
 
+def image_env(config: oci.Json) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
+
+
 def baked_model(
     ws: Workspace, build: BuildInfo | None, config: oci.Json, choice: ModelChoice | None
 ) -> ServedModel | None:
     """The weights in the image, unless `--model` asked for others. `config` is the image's run configuration."""
-    env = dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
-    if not (argument := env.get(BAKED_MODEL_ENV)):
+    if not (argument := image_env(config).get(BAKED_MODEL_ENV)):
         return None
     baked = build.baked_model if build else None
     repository, revision = "local" if argument.startswith("/") else argument, baked.revision if baked else None

@@ -65,7 +65,7 @@ def kubernetes(launch: Launch, name: str, *, image_user: str, ready_seconds: int
     mounts: list[dict[str, Any]] = [{"name": "shm", "mountPath": "/dev/shm"}]
     for number, mount in enumerate(launch.mounts):
         on_node = {"hostPath": {"path": str(mount.source), "type": "Directory"}}
-        source = (weights or on_node) if mount.read_only else {"emptyDir": {}}
+        source: dict[str, Any] = (weights or on_node) if mount.read_only else {"emptyDir": {}}
         volume = f"{'weights' if mount.read_only else 'cache'}-{number}"
         volumes.append({"name": volume, **source})
         mounts.append({"name": volume, "mountPath": mount.target, "readOnly": mount.read_only})

@@ -2,7 +2,7 @@
 
 import ipaddress
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from drydock.ground.build_info import BuildInfo
 from drydock.ground.errors import InputError
@@ -20,7 +20,7 @@ class ServeOptions:
     model: str = ""
     target: str = ""
     gpus: str = ""
-    address: Address = Address()
+    address: Address = field(default_factory=Address)
     host_network: bool = False
     force: bool = False
 

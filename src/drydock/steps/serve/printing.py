@@ -14,7 +14,7 @@ from drydock.ground.model import Family
 from drydock.ground.recipe import Recipe
 from drydock.ground.run_settings import run_settings
 from drydock.steps.images import build_named, open_image
-from drydock.steps.launch.model import ServedModel, baked_model, mounted
+from drydock.steps.launch.model import ServedModel, baked_model, image_env, mounted
 from drydock.steps.launch.placement import NoHardwareError, Placement, assume, parse_gpus, place
 from drydock.steps.launch.plan import plan
 from drydock.steps.launch.spec import Launch
@@ -72,6 +72,9 @@ def print_form(ws: Workspace, options: ServeOptions, form: str, *, repo: str = "
     reference = image.published if image.published and (cluster or repo or image.subject) else image.local
     placement, gpus = _placement(image, model.recipe, options.gpus, cluster)
     launch = plan(ws, reference, image.server_command(model.argument), placement, model, purpose="serve")
+    if launch.mounts and (home := image_env(image.config).get("HF_HOME")):
+        # The image's own value, shown so that a reader sees why the cache is mounted where it is.
+        launch = replace(launch, env={"HF_HOME": home, **launch.env})
     # In a cluster, the device plugin gives a TPU pod what the host's network gives a container.
     launch = options.exposed(ws, replace(launch, gpus=gpus, network=None if cluster else launch.network))
     return Printed(_render(ws, form, launch, model.recipe, image, claim), reference)

@@ -197,7 +197,7 @@ class _Trial:
 def _taken(modalities: frozenset[str], serving: Serving) -> frozenset[str]:
     """Those that the flags don't switch off."""
     try:
-        return frozenset(filter(Flags.of(serving).takes, modalities))
+        return frozenset(filter(Flags.of(serving.serve, serving.env).takes, modalities))
     except InputError:
         return modalities  # The rehearsal has vLLM's own parser say what is wrong.
 
