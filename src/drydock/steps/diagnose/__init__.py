@@ -56,6 +56,8 @@ def diagnose_container(container: Container) -> list[Finding]:
         return recorded("OOMKilled: true") + [finding for finding in logged if finding.id != "host-out-of-memory"]
     if state.get("Error"):
         return recorded(f"Error response from daemon: {state['Error']}")
+    if state.get("Status") == "created":
+        return recorded("The container was created and never started")
     if not logged and not state.get("Running") and state.get("ExitCode"):
         return recorded(f"The container exited with code {state['ExitCode']}")
     return logged

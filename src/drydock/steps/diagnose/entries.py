@@ -39,11 +39,12 @@ _LEADS = (
     rf"\[{_LEVEL}\]|{_LEVEL}(?::|(?= )(?: {{1,5}}[-|])?)|Warning:",
     r"[a-z][\w.-]{0,60} {1,30}\|",
     r"#\d{1,4} \d{1,6}\.\d{1,3}|##\[\w{1,10}\]",  # BuildKit and GitHub Actions
-    r"\d{1,4}:(?= )|[>|+](?= )",  # srun, a Markdown quote and an exception group
+    r"\d{1,4}:(?= )|[>|+\u2502](?= )",  # srun, a Markdown quote, an exception group and k9s
 )
 _SEAM = re.compile("|".join(_SEAMS))
 _PREFIXES = re.compile(rf"(?:[ \t]{{0,8}}(?:{'|'.join(_SEAMS + _LEADS)})){{1,12}} ?")
-_WRITER = re.compile(r"pid=\d+|\[rank\d+\]|\[pod/[^\]]+|[\w.-]+(?= +\|)|^\d+:(?= )|:\d+:(?=\d+ \[)")
+_WRITER = re.compile(r"(pid=\d+|:\d+:(?=\d+ \[\d))|(\[rank\d+\]|^\d+:(?= ))|(\[pod/[^\]]+|[a-z][\w.-]*(?= +\|))")
+_SERVICE = re.compile(r"[a-z][\w.-]{0,60} {1,30}\| ")
 _SEVERITY = re.compile(rf"{_LEVEL}|Warning|\b[IWEF](?=\d{{3,4}} )")
 _ASIDE = re.compile(r"[a-z]Warning: |NCCL INFO|^\[W |^\[\w{1,20}\] (?:WARNING|INFO)|level=(?:info|warn|debug)")
 _STRUCTURE = re.compile(f"{re.escape(TRACEBACK)}|{FRAME.pattern}|{CHAINED.pattern}")
@@ -70,11 +71,16 @@ def entries(number: int, line: str) -> Iterator[Entry]:
         line = _CONVERSATION.sub("", line)
     if f"{TRACEBACK}:\\n" in line:
         line = line.replace("\\n", BREAK).replace('\\"', '"').replace("\\'", "'")
+    service = _SERVICE.match(line)
+    rejoined = bool(service and line.count(service[0]) > 2)
+    if service:
+        line = line.replace(service[0], BREAK + service[0])
     for part in line.split(BREAK):
         written = list(_written(part))
-        pasted = len(written) > 2 or (TRACEBACK in part and 'File "' in part)
+        pasted = rejoined or len(written) > 2 or (TRACEBACK in part and 'File "' in part)
         for prefix, message in written:
-            writer = " ".join(_WRITER.findall(prefix))
+            # A blank entry leaves its prefix in front of the next one's, so the last of each kind counts.
+            writer = " ".join({found.lastindex: found[0] for found in _WRITER.finditer(prefix)}.values())
             for index, text in enumerate(_pieces(message, _PASTED if pasted else _STRUCTURE)):
                 level = _level(prefix, text)
                 # What follows a calm message on its line may have been printed without a logger.
@@ -113,6 +119,7 @@ def _pieces(message: str, starts: re.Pattern[str]) -> list[str]:
 
 
 def _level(prefix: str, text: str) -> str:
-    if marks := _SEVERITY.findall(prefix):
+    # A level ahead of the process's name is that of a supervisor, which relays everything at one level.
+    if marks := _SEVERITY.findall(prefix.rpartition("pid=")[2]):
         return {"D": "info", "I": "info", "W": "warning"}.get(marks[-1][0], "error")
     return "warning" if _ASIDE.search(text, 0, 300) else ""

@@ -12,10 +12,18 @@ from drydock.steps.diagnose.rules import PLACEHOLDER, Knowledge, Rule, When, com
 
 MOST_FINDINGS = 5
 
-_PRECISION = {"cause": 0, "request": 0, "hint": 1, "broad": 2, "symptom": 4, "wrapper": 5}
-_UNKNOWN = 3
+_PRECISION = {
+    "cause": 0,
+    "request": 0,
+    "hint": 1,
+    "broad": 2,
+    "unknown": 3,
+    "symptom": 4,
+    "control flow": 5,
+    "wrapper": 6,
+}
 # Code raises and handles these as a matter of course, so what follows one in a chain says more.
-_CONTROL_FLOW = re.compile(r"(?:KeyError|StopIteration|StopAsyncIteration|_?queue\.Empty)\b")
+_CONTROL_FLOW = re.compile(r"(?:KeyError|StopIteration|StopAsyncIteration|_?queue\.Empty)\b|TimeoutError$")
 _INSTALLED = re.compile(r"(?:site|dist)-packages/([\w-]+)")
 
 
@@ -24,29 +32,27 @@ class _Match:
     suspect: Suspect
     rule: Rule
     pattern: str
-    position: int
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.rule.shape == "exception" and not self.rule.when.count
 
     @property
     def precision(self) -> int:
-        return _UNKNOWN if self.rule.shape == "exception" and not self.rule.when.count else _PRECISION[self.rule.role]
+        if self.is_unknown:
+            return _PRECISION["control flow" if _CONTROL_FLOW.match(self.suspect.text) else "unknown"]
+        return _PRECISION[self.rule.role]
 
 
 def rank(record: Record, knowledge: Knowledge) -> list[Finding]:
     matches = list(_matches(record, knowledge))
-    order = {rule.id: index for index, rule in enumerate(knowledge.rules)}
+    order = {rule.id: index for index, rule in enumerate(knowledge.rules) if rule.is_effect}
     failed = record.server_error or any(
         match.suspect.incident.fatal and not match.suspect.incident.tolerated for match in matches
     )
 
-    def standing(match: _Match) -> tuple[bool, int, int, int]:
-        incident = match.suspect.incident
-        survived = (incident.outlived or incident.answered) and not incident.fatal
-        if match.rule.is_effect:
-            # A bare "see the cause above" says less than any error, even one that was survived.
-            return incident.restarted, 1 if match.rule.role == "symptom" else 3, order[match.rule.id], match.position
-        return incident.restarted, 2 if survived or match.rule.role == "request" else 0, 0, match.position
-
-    roots = sorted(_roots([match for match in matches if _counts(match, record, failed)]), key=standing)
+    roots = _roots([match for match in matches if _counts(match, record, failed)])
+    roots.sort(key=lambda match: (match.suspect.incident.restarted, _tier(match), order.get(match.rule.id, 0)))
     chosen = [*roots[:1], *(match for match in roots[1:] if not match.rule.is_effect)]
     findings: dict[str, Finding] = {}
     for match in chosen:
@@ -56,13 +62,13 @@ def rank(record: Record, knowledge: Knowledge) -> list[Finding]:
 
 
 def _matches(record: Record, knowledge: Knowledge) -> Iterator[_Match]:
-    for position, suspect in enumerate(record.suspects.values()):
+    for suspect in record.suspects.values():
         offered = [(sign.rule, sign.pattern) for sign in suspect.signs if sign.rule]
         offered += [(rule, "") for rule in knowledge.rules if rule.shape == suspect.shape]
-        options = [_Match(suspect, *offer, position) for offer in offered if _holds(offer[0].when, suspect, record)]
+        options = [_Match(suspect, *offer) for offer in offered if _holds(offer[0].when, suspect, record)]
         if options:
             # A wrapper is an exception too, but is known for what it is.
-            yield min(options, key=lambda match: (match.precision == _UNKNOWN, match.precision, -match.rule.when.count))
+            yield min(options, key=lambda match: (match.is_unknown, match.precision, -match.rule.when.count))
 
 
 def _holds(when: When, suspect: Suspect, record: Record) -> bool:
@@ -89,16 +95,30 @@ def _counts(match: _Match, record: Record, failed: bool) -> bool:
         return not record.served
     if rule.role == "cause" or record.server_error:
         return True
-    return not incident.answered and (failed or not (incident.outlived and incident.caught))
+    never_worked = incident.serving and not record.served
+    return not incident.answered and (failed or never_worked or not (incident.outlived and incident.caught))
 
 
-def _roots(matches: list[_Match]) -> Iterator[_Match]:
+def _tier(match: _Match) -> int:
+    """Within a tier, the earlier line comes first."""
+    incident, role = match.suspect.incident, match.rule.role
+    if role == "wrapper":
+        return 4
+    if role == "symptom":
+        return 2
+    if incident.fatal:
+        return 0
+    if incident.outlived or incident.answered or role == "request":
+        return 3
+    return 0 if role == "cause" else 1
+
+
+def _roots(matches: list[_Match]) -> list[_Match]:
     """The most telling link of each chain. Among equals, that is the innermost."""
     chains: dict[Incident, list[_Match]] = {}
     for match in matches:
         chains.setdefault(match.suspect.incident, []).append(match)
-    for chain in chains.values():
-        yield min(chain, key=lambda match: (match.precision, bool(_CONTROL_FLOW.match(match.suspect.text))))
+    return [min(chain, key=lambda match: match.precision) for chain in chains.values()]
 
 
 def _explanations(match: _Match, matches: list[_Match]) -> list[_Match]:
@@ -121,6 +141,6 @@ def _finding(match: _Match) -> Finding:
         return PLACEHOLDER.sub(lambda name: printable(words.get(name[1], "...")), template)
 
     evidence = printable(suspect.text)
-    return Finding(
-        rule.id, suspect.line, evidence, fill(rule.cause), fill(rule.fix), rule.environment, rule.likely, suspect.count
-    )
+    recovered = suspect.incident.restarted and rule.role != "hint"
+    cause = fill(rule.cause) + (" A server came up later in this log." if recovered else "")
+    return Finding(rule.id, suspect.line, evidence, cause, fill(rule.fix), rule.environment, rule.likely, suspect.count)

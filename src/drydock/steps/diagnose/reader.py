@@ -16,6 +16,7 @@ MOST_FRAMES = 120
 LONGEST_TEXT = 700
 
 _CALM = ("info", "warning")
+_NEW_TOPIC = {"fatal", "harmless", "noise"}
 _MODULE = r"(?:[a-z_]\w{0,40}\.){1,8}"
 _NAME = r"(?:[A-Z]\w{0,60})?(?:Error|Exception|Interrupt)(?:\(\w{1,60}\))?"
 _EXCEPTION = re.compile(rf"\s{{0,8}}(?:{_MODULE})?(?!Error\b){_NAME}(?::|$)")
@@ -48,6 +49,7 @@ class _Writer:
     message_lines: int = 0
     announced: str = ""
     """`fatal` or `harmless`, if the entry before said what kind of traceback comes next."""
+    announced_at: str = ""
 
 
 class Reader:
@@ -56,6 +58,7 @@ class Reader:
         self._record = Record()
         self._writers: dict[str, _Writer] = {}
         self._just_opened: _Writer | None = None
+        self._last_error: Entry | None = None
         self._attention = 0
 
     def read(self, first_line: int, block: str) -> None:
@@ -69,8 +72,10 @@ class Reader:
                 self._take(entry)
 
     def finish(self) -> Record:
-        for writer in self._writers.values():
-            self._give_up(writer)
+        self._give_up_all()
+        if self._last_error and not self._record.serving:
+            writer = _Writer(Incident(serving=False))
+            self._suspect(writer, self._last_error, [], "last-error")
         return self._record
 
     def _is_routine(self, text: str) -> bool:
@@ -87,7 +92,7 @@ class Reader:
         writer = self._writer(entry)
         for sign in signs:
             if sign.kind == "ready":
-                self.finish()
+                self._give_up_all()
             self._record.note(sign, entry.text)
         if writer.headline and self._completes_headline(writer, writer.headline, entry):
             return
@@ -117,27 +122,30 @@ class Reader:
 
     def _begin(self, writer: _Writer, entry: Entry) -> Incident:
         writer.frames.clear()
+        excused = writer.announced == "harmless" and entry.level in ("", writer.announced_at)
         writer.incident = Incident(
             serving=self._record.serving,
-            tolerated=entry.level in _CALM or writer.announced == "harmless",
+            tolerated=entry.level in _CALM or excused,
             fatal=writer.announced == "fatal",
             caught=bool(entry.level),
         )
         return writer.incident
 
     def _open(self, writer: _Writer, entry: Entry) -> None:
+        if writer.unfinished and writer.unfinished.text == entry.text:
+            return  # Two processes with no prefix, or two handlers of one logger.
         self._give_up(writer)
         if not (writer.chained and writer.incident):
             self._begin(writer, entry)
         writer.unfinished, writer.chained, writer.raised, writer.announced = entry, False, None, ""
-        self._attention = ATTENTION
+        self._last_error, self._attention = None, ATTENTION
 
     def _frame(self, writer: _Writer, entry: Entry, frame: re.Match[str]) -> None:
         if not writer.unfinished:
             self._open(writer, entry)
         assert writer.incident
         if not writer.frames and not entry.level and _TOP_OF_PROCESS.search(frame["file"]):
-            writer.incident.fatal = True
+            writer.incident.fatal, writer.incident.tolerated = True, False
         writer.incident.tolerated |= entry.level in _CALM
         writer.frames.append((frame["file"], frame["line"], frame["function"]))
         writer.unfinished = entry._replace(text=frame[0])
@@ -178,10 +186,8 @@ class Reader:
         incident = (writer.incident if writer.unfinished or nested else None) or self._begin(writer, entry)
         incident.fatal |= "fatal" in kinds
         writer.unfinished, writer.raised, writer.announced = None, None, ""
-        if "harmless" in kinds:
-            # Only this link of the chain: what is raised while handling it may be real.
-            incident.tolerated |= "rule" in kinds and not incident.fatal
-            return
+        if "noise" in kinds:
+            return  # Only this link of the chain: what is raised while handling it may be real.
         writer.raised = self._suspect(writer, entry, signs, "exception")
         writer.level, writer.message_lines = entry.level, 0
 
@@ -189,19 +195,23 @@ class Reader:
         kinds = {sign.kind for sign in signs}
         writer.announced = "harmless" if "harmless" in kinds else "fatal" if "fatal" in kinds else ""
         if writer.announced:
-            self._attention = ATTENTION
+            writer.announced_at, self._attention = entry.level, ATTENTION
         writer.message_lines += 1
-        if writer.message_lines > MESSAGE_LINES or entry.level not in ("", writer.level) or writer.announced:
+        if writer.message_lines > MESSAGE_LINES or entry.level not in ("", writer.level) or kinds & _NEW_TOPIC:
             writer.raised = None
         if writer.raised:
             self._continue(writer, writer.raised, entry, signs)
             return
-        if entry.level == "info" and writer.incident and not _WINDING_DOWN.search(entry.text):
-            writer.incident.outlived = True
+        if entry.level == "info" and not _WINDING_DOWN.search(entry.text):
+            self._last_error = None
+            if writer.incident and not writer.unfinished:
+                writer.incident.outlived = True
+        elif kinds <= {"trouble"} and not writer.unfinished and _is_error(entry):
+            self._last_error, self._attention = self._last_error or entry, ATTENTION
         if "rule" in kinds:
             # Another thread may print in the middle of a traceback, which then goes on.
             own = _Writer(announced=writer.announced) if writer.unfinished else writer
-            self._begin(own, entry)
+            self._begin(own, entry).tolerated |= bool(kinds & {"noise", "harmless"})
             self._suspect(own, entry, signs, "")
 
     def _continue(self, writer: _Writer, raised: Suspect, entry: Entry, signs: list[Sign]) -> None:
@@ -228,12 +238,20 @@ class Reader:
         self._attention = ATTENTION
         return kept
 
+    def _give_up_all(self) -> None:
+        for writer in self._writers.values():
+            self._give_up(writer)
+
     def _give_up(self, writer: _Writer) -> None:
         if writer.headline:
             self._raise(writer, writer.headline)
         if writer.unfinished and not self._record.stopping:
             self._suspect(writer, writer.unfinished, [], "cut-off")
         writer.unfinished = writer.headline = None
+
+
+def _is_error(entry: Entry) -> bool:
+    return entry.level == "error" or (not entry.level and entry.text.startswith(("Error: ", "error: ")))
 
 
 def _excerpt(text: str, rules: list[Sign]) -> str:

@@ -36,7 +36,7 @@ class Suspect:
     signs: list[Sign]
     incident: Incident
     shape: str = ""
-    """`exception`, `cut-off`, or empty for any other line."""
+    """`exception`, `cut-off`, `last-error`, or empty for any other line."""
     frames: tuple[tuple[str, str, str], ...] = ()
     """File, line and function, outermost first."""
     count: int = 1

@@ -20,6 +20,7 @@ from drydock.ground.model import Document, Family, Model, Name
 
 PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 FROM_TRACEBACK = {"frame", "package"}
+_TROUBLE = r'Traceback \(most recent|File \\?"|([Ee]rror|Exception|Interrupt)(: |\s*$)|ERROR|CRITICAL|FATAL'
 
 
 def _options() -> Any:
@@ -46,7 +47,7 @@ def _valid_pattern(pattern: str) -> str:
 
 Pattern = Annotated[str, AfterValidator(_valid_pattern)]
 Role = Literal["cause", "broad", "request", "symptom", "wrapper", "hint"]
-Landmark = Literal["starting", "ready", "served", "server_error", "stopping", "fatal", "harmless"]
+Landmark = Literal["starting", "ready", "served", "server_error", "stopping", "fatal", "harmless", "noise"]
 
 
 class When(Model):
@@ -67,8 +68,8 @@ class Rule(Model):
     id: Name
     role: Role = "cause"
     match: list[Pattern] = []
-    shape: Literal["exception", "cut-off"] | None = None
-    """In place of `match`: any exception, or any traceback that ends before its exception."""
+    shape: Literal["exception", "cut-off", "last-error"] | None = None
+    """In place of `match`: any exception, any traceback that ends early, or the error that a start-up ends on."""
     when: When = When()
     repeats: int = Field(default=0, ge=0)
     """Makes a calm line count, once it has been logged this many times."""
@@ -112,7 +113,7 @@ class Sign:
     """One pattern, and what it means to find it."""
 
     kind: str
-    """`rule`, `traceback`, `platform`, `version`, `model` or a landmark."""
+    """`rule`, `trouble`, `platform`, `version`, `model` or a landmark."""
     pattern: str
     rule: Rule | None = None
     value: str = ""
@@ -123,21 +124,20 @@ class Knowledge:
         self.rules = list(rules)
         _check_names(self.rules)
         self._signs = [
-            Sign("traceback", r'Traceback \(most recent|File \\?"|(Error|Exception|Interrupt)(: |\s*$)'),
+            Sign("trouble", _TROUBLE),
             *(Sign("rule", pattern, rule) for rule in rules for pattern in rule.match),
             *(Sign(kind, pattern) for kind, patterns in logs.landmarks.items() for pattern in patterns),
             *(Sign("platform", pattern, value=family) for family, pattern in logs.platform.items()),
             *(Sign("version", pattern) for pattern in logs.version),
             *(Sign("model", pattern) for pattern in logs.model),
         ]
-        self._sieve = re2.Set.SearchSet(_options())
+        self._sieve: Any = re2.Set.SearchSet(_options())
         for sign in self._signs:
             self._sieve.Add(f"(?m){sign.pattern}")
         self._sieve.Compile()
 
     def signs_in(self, text: str) -> list[Sign]:
-        found = self._sieve.Match(text)
-        return [self._signs[index] for index in sorted(found)] if found else []
+        return [self._signs[index] for index in sorted(self._sieve.Match(text) or ())]
 
 
 def _check_names(rules: Sequence[Rule]) -> None:

@@ -32,7 +32,7 @@ _TYPOGRAPHY = {
 _ENTITY = re.compile(r"&(?:quot|lt|gt|amp|nbsp|apos|#39|#x27|#34);")
 _MESSAGE_KEYS = ("log", "message", "msg", "MESSAGE", "textPayload", "line", "exc_info", "exception", "stack_trace")
 _MESSAGE = re.compile(rf'"(?:{"|".join(_MESSAGE_KEYS)})": ?("[^"\\\n]*+(?:\\.[^"\\\n]*+)*+")')
-_RECORD = re.compile(r'^(?:[^\n{"]{0,120}\{| *)"[\w@]+": ?[^\n]*', re.MULTILINE)
+_RECORD = re.compile(r'^(?:(?P<before>[^\n{"]{0,120})\{| *)"[\w@]+": ?[^\n]*[]},"] ?\r?$', re.MULTILINE)
 _RECORD_LEVEL = re.compile(r'"(?:level|levelname)": ?"(?i:(debug|info|warn))')
 
 
@@ -123,6 +123,6 @@ def _unwrap(record: re.Match[str]) -> str:
     if not messages:
         return record[0]
     level = _RECORD_LEVEL.search(record[0])
-    mark = f"{level[1].upper()}: " if level else ""
+    mark = (record["before"] or "").removesuffix("[") + (f"{level[1].upper()}: " if level else "")
     lines = [mark + line for message in messages for line in message.removesuffix("\n").split("\n")]
     return BREAK.join(lines).encode(errors="replace").decode()

@@ -1,0 +1,138 @@
+"""Each log of the corpus keeps its finding, however it was wrapped, saved or pasted."""
+
+import gzip
+import html
+import io
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drydock.steps.diagnose import diagnose_file, diagnose_stream, diagnose_text
+
+LOGS = Path(__file__).parent / "logs"
+CASES = json.loads((LOGS / "cases.json").read_text())
+TIME = "2026-03-01T10:00:00.123456789Z"
+CHATTER = "(APIServer pid=9) INFO 03-01 10:00:00 [launcher.py:46] Route: /health, Methods: GET\n"
+
+
+def each_line(change):
+    return lambda text: "".join(change(line) + "\n" for line in text.removesuffix("\n").split("\n"))
+
+
+def prefix(mark):
+    return each_line(lambda line: mark + line)
+
+
+def curl_quotes(text):
+    text = re.sub(r'"([^"\n]*)"', "\u201c\\1\u201d", text)
+    return text.replace("'", "\u2019").replace("  ", "\u00a0 ")
+
+
+WRAPPERS = {
+    "none": lambda text: text,
+    "timestamps": prefix(f"{TIME} "),
+    "cri": prefix(f"{TIME} stderr F "),
+    "compose": prefix("\x1b[36mvllm-server-1  | \x1b[0m"),
+    "kubectl": prefix("[pod/chat-6c9d7b5f48-q2x8n/vllm] "),
+    "journald": prefix("Mar 01 10:00:00 gpu-7 vllm[4242]: "),
+    "ray": prefix("\x1b[36m(ServeReplica:app:LLM pid=77, ip=10.0.0.2)\x1b[0m "),
+    "torchrun": prefix("[rank0]: "),
+    "buildkit": prefix("#14 12.34 "),
+    "srun": prefix("0: "),
+    "markdown": prefix("> "),
+    "stern": prefix("chat-6c9d7b5f48-q2x8n vllm "),
+    "actions-cli": prefix(f"smoke\tRun the server\t{TIME} "),
+    "k9s": each_line(lambda line: f"\u2502 {line}   \u2502"),
+    "docker-json": each_line(lambda line: json.dumps({"log": line + "\n", "stream": "stderr", "time": TIME})),
+    "cloud-json": lambda text: json.dumps([{"textPayload": line, "at": TIME} for line in text.split("\n")], indent=2),
+}
+MANGLINGS = {
+    "none": lambda text: text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "blank-lines": lambda text: text.replace("\n", "\n\n"),
+    "one-line": lambda text: text.replace("\n", " "),
+    "one-line-squeezed": lambda text: " ".join(text.split()),
+    "no-breaks": lambda text: text.replace("\n", ""),
+    "curly": curl_quotes,
+    "curly-one-line": lambda text: curl_quotes(text).replace("\n", " "),
+    "lost-escapes": lambda text: text.replace("\x1b", ""),
+    "shown-escapes": lambda text: text.replace("\x1b", "^["),
+    "html": html.escape,
+    "unindented": each_line(str.strip),
+    "indented": prefix("    "),
+    "fenced": lambda text: f"It fails, any idea?\n```text\n{text}```\nThanks!",
+    "twice": lambda text: text + text,
+    "each-line-twice": each_line(lambda line: f"{line}\n{line}"),
+}
+ENCODINGS = {
+    name: lambda text, name=name: text.encode(name)
+    for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+} | {"gzip": lambda text: gzip.compress(text.encode()), "cp1252": lambda text: text.encode("cp1252", "replace")}
+
+
+def text_of(case):
+    return (LOGS / case["log"]).read_bytes().decode()
+
+
+def wrong(case, findings):
+    expected = case["root_cause_contains"]
+    if expected is None or not findings:
+        return bool(findings) != bool(expected)
+    fixes = case["fix_mentions_any"] or [""]
+    return expected not in findings[0].evidence or not any(word in findings[0].fix.lower() for word in fixes)
+
+
+def misses(diagnose):
+    results = [(case, diagnose(text_of(case))) for case in CASES]
+    return {case["log"]: [(f.id, f.evidence) for f in found] for case, found in results if wrong(case, found)}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["log"])
+def test_quotes_the_root_cause_at_its_line(case):
+    findings = diagnose_file(LOGS / case["log"])
+    assert not wrong(case, findings), findings
+    if findings:
+        assert case["root_cause_contains"] in text_of(case).split("\n")[findings[0].line - 1]
+        assert all(finding.id != "unknown-exception" for finding in findings[1:])
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_wrapped(name):
+    assert not misses(lambda text: diagnose_text(WRAPPERS[name](text)))
+
+
+@pytest.mark.parametrize("name", MANGLINGS)
+def test_mangled(name):
+    assert not misses(lambda text: diagnose_text(MANGLINGS[name](text)))
+
+
+@pytest.mark.parametrize("name", ENCODINGS)
+def test_saved_as(name):
+    assert not misses(lambda text: diagnose_stream(io.BytesIO(ENCODINGS[name](text))))
+
+
+@given(
+    st.sampled_from(CASES),
+    st.sampled_from([name for name in WRAPPERS if "json" not in name]),
+    st.sampled_from(list(MANGLINGS)),
+    st.integers(0, 900),
+)
+def test_wrapped_mangled_and_anywhere_in_a_longer_log(case, wrapper, mangling, lines_before):
+    text = MANGLINGS[mangling](WRAPPERS[wrapper](CHATTER * lines_before + text_of(case)))
+    assert not wrong(case, diagnose_text(text))
+
+
+@given(st.sampled_from(CASES), st.data())
+def test_any_fragment_gives_findings_that_lie_within_it(case, data):
+    text = text_of(case)
+    start = data.draw(st.integers(0, len(text)))
+    fragment = text[start : data.draw(st.integers(start, len(text)))] + data.draw(st.text())
+    for finding in diagnose_text(fragment):
+        assert 1 <= finding.line <= len(re.split("[\r\n]", fragment))
+        assert finding.evidence
+        assert "\x1b" not in finding.describe()
