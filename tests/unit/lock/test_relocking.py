@@ -183,3 +183,12 @@ def test_the_commands(locked, drydock):
     locked.write(as_of="2026-05-01")
     stale = drydock.json("lock", "--target", "all", "--check", status=1)["targets"][1]
     assert stale == {"name": "t", "state": "stale", "reasons": ["as_of changed from 2026-04-25 to 2026-05-01"]}
+
+
+def test_one_target_that_fails_does_not_hold_up_the_others(locked, drydock):
+    locked.index.fail("/simple/broken/", 503)
+    locked.write(f'packages = ["broken"]\n{PINS}', name="a")
+    locked.write(name="b")
+    rows = drydock.json("lock", "--target", "all", status=3)["targets"]
+    assert [(row["name"], row["state"]) for row in rows] == [("a", "failed"), ("b", "locked"), ("t", "unchanged")]
+    assert "set DRYDOCK_INDEX_DEFAULT" in rows[0]["error"]

@@ -13,6 +13,8 @@ from urllib.parse import unquote, urljoin
 
 from drydock.adapters import disk
 from drydock.adapters.download import NoRangesError, NotFoundError, Page, Web, shown
+from drydock.adapters.packages.settings import index_variable
+from drydock.adapters.retries import RefusedError
 from drydock.ground.errors import HostError
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
@@ -51,6 +53,11 @@ class PackageIndex:
             return read_links(self.web.page(f"{self.web.site.url}{package}/", _ACCEPT))
         except NotFoundError:
             return []
+        except RefusedError:
+            raise
+        except HostError as error:
+            mirror = f"To use a mirror of the {self.name} index, set {index_variable(self.name)}."
+            raise HostError(error.message, f"{error.fix} {mirror}".strip()) from None
 
     def download(self, link: Link) -> str:
         if link not in self._hashed:

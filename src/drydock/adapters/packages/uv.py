@@ -144,7 +144,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _listing(self, package: str) -> bytes:
         # The catalogue has already chosen one file for each release, so to uv all of them fit.
-        files = [
+        files: list[dict[str, object]] = [
             {
                 "filename": (name := f"{package.replace('-', '_')}-{release.version}-py3-none-any.whl"),
                 "url": f"{self.server.url}{package}/{name}",

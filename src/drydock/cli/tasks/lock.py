@@ -1,12 +1,16 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from drydock.cli.command import Outcome, command
+from drydock.ground.errors import DrydockError, InputError
+from drydock.ground.progress import human_size
 
 if TYPE_CHECKING:
     from drydock.ground.target import Target
+    from drydock.steps.lock.resolve import Update
     from drydock.steps.workspace import Workspace
 
 
@@ -25,11 +29,9 @@ def lock(
     already stays, unless the target rules it out or --upgrade names it. Upgrading a package lifts the date for
     it and what it needs. `base` refreshes the base image and its OS packages.
 
-        drydock lock --target cuda-a100 --upgrade transformers==5.6.2
+        drydock lock --target cuda-a100 --upgrade transformers==5.12.0
     """
-    from drydock.cli.terminal import table
-    from drydock.ground.errors import InputError
-    from drydock.ground.progress import human_size
+    from drydock.cli.terminal import show_error
     from drydock.steps.lock import update_lock
 
     if check and upgrade:
@@ -39,28 +41,42 @@ def lock(
         return _check(ws, chosen, missing_is_fine=target.strip() == "all")
     rows: list[dict[str, Any]] = []
     show: list[object] = []
+    status = 0
     for one in chosen:
-        update = update_lock(ws, one, upgrade or (), base or None)
-        made = update.lock
-        state = "locked" if update.created else "updated" if update.written else "unchanged"
-        size = sum(file.size for file in made.wheels) + sum(file.size for file in made.toolchain)
-        sources = f", {len(made.sources)} from source" if made.sources else ""
-        show.append(
-            f"{one.name}: {state}. {len(made.wheels)} wheels{sources}, Python {made.python}, "
-            f"{len(made.toolchain)} toolchain packages, {human_size(size)}."
-        )
-        if update.changes:
-            show.append(
-                table(["Package", "Was", "Now"], [(c.name, c.old or "-", c.new or "-") for c in update.changes])
-            )
-        if made.undated_indexes:
-            show.append(f"Exempt from the date, for want of upload times: index {', '.join(made.undated_indexes)}.")
-        if made.past_date:
-            show.append(f"Upgraded past {made.as_of}: {', '.join(made.past_date)}.")
-        rows.append(
-            {"name": one.name, "state": state, "lock": made.sha256, "changes": list(map(asdict, update.changes))}
-        )
-    return Outcome({"targets": rows}, show)
+        try:
+            update = update_lock(ws, one, upgrade or (), base or None)
+        except DrydockError as error:
+            if len(chosen) == 1:
+                raise
+            # One vendor's index being out of reach should not hold up the other targets.
+            show_error(error)
+            show.append(f"{one.name}: failed.")
+            rows.append({"name": one.name, "state": "failed", "error": str(error)})
+            status = max(status, error.exit_code)
+        else:
+            state = "locked" if update.created else "updated" if update.written else "unchanged"
+            show += _describe(f"{one.name}: {state}.", update)
+            changes = [asdict(change) for change in update.changes]
+            rows.append({"name": one.name, "state": state, "lock": update.lock.sha256, "changes": changes})
+    return Outcome({"targets": rows}, show, status)
+
+
+def _describe(heading: str, update: Update) -> Iterator[object]:
+    from drydock.cli.terminal import table
+
+    made = update.lock
+    size = sum(file.size for file in made.wheels) + sum(file.size for file in made.toolchain)
+    sources = f", {len(made.sources)} from source" if made.sources else ""
+    yield (
+        f"{heading} {len(made.wheels)} wheels{sources}, Python {made.python}, "
+        f"{len(made.toolchain)} toolchain packages, {human_size(size)}."
+    )
+    if update.changes:
+        yield table(["Package", "Was", "Now"], [(it.name, it.old or "-", it.new or "-") for it in update.changes])
+    if made.undated_indexes:
+        yield f"Indexes with no upload times, and so exempt from the date: {', '.join(made.undated_indexes)}."
+    if made.past_date:
+        yield f"Upgraded past {made.as_of}: {', '.join(made.past_date)}."
 
 
 def _check(ws: Workspace, chosen: list[Target], *, missing_is_fine: bool) -> Outcome:
