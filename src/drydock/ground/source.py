@@ -3,7 +3,6 @@
 import re
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
-from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -20,11 +19,11 @@ from drydock.ground.model import (
     matching,
 )
 from drydock.ground.package import ExactVersion, LockedConda, LockedWheel, RequirementText
+from drydock.ground.secrecy import PublicEnvironment, holds_login
 
 Kind = Literal["git", "sdist", "archive", "path", "wheel"]
 KINDS: tuple[Kind, ...] = ("git", "sdist", "archive", "path", "wheel")
 
-_SECRET_WORD = re.compile(r"(^|[_-])(token|secret|password|passwd|sig|signature|credentials?|api_?key)$", re.IGNORECASE)
 _BUILD_KEYS = ("subdirectory", "patches", "env", "network", "binaries", "build_requires", "build_tools")
 
 
@@ -39,23 +38,15 @@ def _without_secret(place: str) -> str:
     if "://" not in place:
         return place
     try:
-        url = urlsplit(place)
+        has_login = holds_login(place)
     except ValueError:
         raise ValueError("this is not a valid URL") from None
-    in_query = any(_SECRET_WORD.search(key) for key, _ in parse_qsl(url.query))
-    if url.password or (url.username and is_url(place)) or in_query:
+    if has_login:
         raise ValueError(
             "this address holds a login, which would be copied into the image. "
             "Leave it out, and use a git credential helper, ~/.netrc or DRYDOCK_GIT_TOKEN"
         )
     return place
-
-
-def _no_secrets(env: dict[str, str]) -> dict[str, str]:
-    for name, value in env.items():
-        if _SECRET_WORD.search(name) or re.search(r"://[^/\s]*:[^/\s]*@", value):
-            raise ValueError(f"{name} looks like a secret, and would be copied into the image. Remove it")
-    return env
 
 
 def _inside(folder: str) -> str:
@@ -86,7 +77,7 @@ class Source(Model):
     sha256: Sha256 | None = None
     subdirectory: Annotated[Line, AfterValidator(_inside)] = ""
     patches: list[Line] = []
-    env: Annotated[Environment, AfterValidator(_no_secrets)] = {}
+    env: PublicEnvironment = {}
     extras: list[PackageName] = []
     stands_for: ExactVersion | None = None
     """The upstream release that checks should take this for."""
@@ -153,6 +144,11 @@ class LockedSource(Model):
     @property
     def commit(self) -> str | None:
         return self.content.commit
+
+    @property
+    def torch(self) -> LockedWheel | None:
+        """The torch that it is built against, if it is built against one."""
+        return next((wheel for wheel in self.build_wheels if wheel.name == "torch"), None)
 
     @property
     def upstream_version(self) -> str:
