@@ -6,6 +6,7 @@ from hypothesis import settings
 from tests.support import bed
 from tests.support.cli import Drydock
 from tests.support.hub import hub  # noqa: F401
+from tests.support.tiny import tiny, tiny_index, tiny_original  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,7 +29,7 @@ def _environment(tmp_path_factory):
 def drydock(tmp_path):
     """The program, in an empty project with an empty cache."""
     folder = tmp_path / "project"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     return Drydock(folder, {"DRYDOCK_CACHE": str(tmp_path / "cache")})
 
 

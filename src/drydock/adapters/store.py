@@ -14,7 +14,7 @@ from drydock.adapters.cache import Blobs, Cache
 from drydock.ground import oci
 from drydock.ground.build_info import Compression
 
-LAYOUT_TAG = "image"
+LAYOUT_NAME = "drydock-layout"
 CHUNK = 1 << 20
 ZSTD_LEVEL = 3
 
@@ -87,6 +87,11 @@ class Store:
         with self.blobs.path(digest).open("rb") as file:
             yield decompressed(file)
 
+    def read_layer(self, digest: str) -> Iterator[bytes]:
+        with self.open_layer(digest) as tar:
+            while chunk := tar.read(CHUNK):
+                yield chunk
+
     def put_image(self, config: oci.Json, layers: Sequence[oci.Blob]) -> oci.Image:
         """Store an image of these layers. `config` needs no `rootfs`."""
         config = {**config, "rootfs": {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}}
@@ -112,20 +117,18 @@ class Store:
 
     @contextmanager
     def layout(self, image: oci.Image) -> Iterator[Path]:
-        """An OCI layout with this one image, tagged `LAYOUT_TAG`.
-
-        Its path may hold colons, which `oci:` references can't: run tools inside it and name it `oci:.:TAG`.
-        """
+        """A folder in which `oci:LAYOUT_NAME` is this image. Run tools inside it: a full path may hold colons."""
         entry = {
             "mediaType": image.manifest.get("mediaType", oci.MANIFEST),
             "digest": image.digest,
             "size": self.blobs.path(image.digest).stat().st_size,
-            "annotations": {"org.opencontainers.image.ref.name": LAYOUT_TAG},
+            "annotations": {"org.opencontainers.image.ref.name": LAYOUT_NAME},
         }
         with self.cache.scratch() as folder:
             (folder / "oci-layout").write_bytes(oci.encode({"imageLayoutVersion": "1.0.0"}))
             (folder / "index.json").write_bytes(oci.encode({"schemaVersion": 2, "manifests": [entry]}))
             (folder / "blobs").symlink_to(self.blobs.root.parent)
+            (folder / LAYOUT_NAME).symlink_to(".")
             yield folder
 
 

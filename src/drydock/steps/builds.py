@@ -8,13 +8,19 @@ from drydock.ground.build_info import BuildInfo
 from drydock.ground.evidence import SmokeResult
 from drydock.steps.workspace import Workspace
 
+_SHORT = "[0-9a-f]" * 12
+
 
 def path_of(ws: Workspace, build: BuildInfo) -> Path:
     return ws.project.manifests / f"{build.target}-{oci.short(build.digest)}.json"
 
 
+def every(ws: Workspace) -> list[BuildInfo]:
+    return _matching(ws, f"*-{_SHORT}.json")
+
+
 def latest(ws: Workspace, target: str) -> BuildInfo | None:
-    builds = [build for build in _matching(ws, f"{target}-{'?' * 12}.json") if build.target == target]
+    builds = [build for build in _matching(ws, f"{target}-{_SHORT}.json") if build.target == target]
     return max(builds, key=lambda build: build.built_at, default=None)
 
 

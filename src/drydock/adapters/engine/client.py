@@ -102,6 +102,10 @@ class Engine:
             repo_digests=found.get("RepoDigests") or [],
         )
 
+    def names(self, reference: str) -> list[str]:
+        """Every name of the image that `reference` names."""
+        return list(json.loads(self.call("image", "inspect", "--", reference).stdout)[0].get("RepoTags") or [])
+
     def run(
         self,
         spec: RunSpec,

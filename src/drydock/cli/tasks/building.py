@@ -1,0 +1,152 @@
+"""render, build and base."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from drydock.cli.command import Outcome, command
+from drydock.ground.errors import InputError, suggest
+from drydock.ground.progress import human_size
+
+if TYPE_CHECKING:
+    from drydock.ground.build_info import BuildInfo
+    from drydock.steps.workspace import Workspace
+
+TARGET = "One target, a comma list, or all."
+BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
+
+Choice = TypeVar("Choice", bound=str)
+
+
+@command(
+    target=TARGET,
+    check="Write nothing, and exit 1 if a Containerfile is out of date.",
+    context="Write a whole build context, wheels included, into this new folder.",
+    base=f"With --context: {BASE}",
+)
+def render(ws: Workspace, target: str = "", check: bool = False, context: str = "", base: str = "") -> Outcome:
+    """Write a target's Containerfile.
+
+    It goes beside target.toml. This needs no lock, no engine and no network, except with --context.
+    """
+    from drydock.steps.render import containerfile_path, update
+
+    targets = ws.project.targets(target)
+    if context:
+        from drydock.steps.build import write_context
+
+        if check or len(targets) > 1:
+            raise InputError("--context takes one target, and no --check.")
+        write_context(ws, targets[0], Path(context).absolute(), base)
+        return Outcome({"context": context}, [f"Wrote a build context to {context}"])
+    rows = [
+        {
+            "name": one.name,
+            "path": str(containerfile_path(ws.project, one).relative_to(ws.project.root)),
+            "changed": update(ws.project, one, ws.project.lock(one.name), write=not check),
+        }
+        for one in targets
+    ]
+    changed = "is out of date. Run `drydock render`" if check else "written"
+    lines = [f"{row['path']} {changed if row['changed'] else 'is current'}" for row in rows]
+    return Outcome({"targets": rows}, lines, int(check and any(row["changed"] for row in rows)))
+
+
+@command(
+    target=TARGET,
+    builder="pack (the default) or containerfile (DRYDOCK_BUILDER).",
+    base=BASE,
+    no_load="Leave the image in drydock's store. smoke loads it when it needs it; push does not need it.",
+    compression="zstd (the default) or gzip (DRYDOCK_COMPRESSION).",
+    repo="Reuse the runtime stage that was pushed to this repository (DRYDOCK_REPO).",
+    model="Bake this model's weights in: a recipe, a Hub id or a folder.",
+    vllm_repo="Build vLLM from this git repository.",
+    vllm_ref="The branch, tag or commit of --vllm-repo.",
+    wheel="Take vLLM from this wheel, or from the folder that `wheel --out` wrote.",
+    source_network="Let the build of --vllm-repo reach the network, as a compiled vLLM must.",
+    jobs="The most compiler processes for a source build.",
+)
+def build(
+    ws: Workspace,
+    target: str = "",
+    builder: str = "",
+    base: str = "",
+    no_load: bool = False,
+    compression: str = "",
+    repo: str = "",
+    model: str = "",
+    vllm_repo: str = "",
+    vllm_ref: str = "",
+    wheel: str = "",
+    source_network: bool = False,
+    jobs: int = 0,
+) -> Outcome:
+    """Build a target's image.
+
+    Locks the target if it has no lock, renders it, builds it into drydock's store, loads it into the engine
+    and writes its build-info to manifests/.
+    """
+    from dataclasses import replace
+
+    from drydock.steps import build as step
+    from drydock.steps.workspace import setting
+
+    options = step.BuildOptions(
+        builder=_one_of("builder", setting("BUILDER", builder), ("pack", "containerfile")),
+        base=base or None,
+        load=not no_load,
+        compression=_one_of("compression", setting("COMPRESSION", compression), ("zstd", "gzip")),
+        repo=setting("REPO", repo),
+        model=model or None,
+        jobs=jobs,
+    )
+    results = []
+    for one in ws.project.targets(target):
+        lock = None
+        if vllm_repo or vllm_ref or wheel:
+            from drydock.steps.sources import derive
+
+            one, lock = derive(
+                ws, one, repository=vllm_repo, ref=vllm_ref, wheel=wheel, network=source_network, base=options.base
+            )
+        results.append(_built(ws, step.build(ws, one, replace(options, lock=lock))))
+    data = [result.data for result in results]
+    return Outcome(data[-1] | {"builds": data}, [line for result in results for line in result.show])
+
+
+@command(mirror="A Debian mirror (DRYDOCK_DEBIAN_MIRROR).", platform="linux/amd64 or linux/arm64. Default: the host's.")
+def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
+    """Bootstrap a Debian base, for a host that reaches no image registry.
+
+    Needs mmdebstrap and a Debian mirror. Targets on the default base then use it, unless their lock fixes a digest.
+    """
+    from drydock.steps.build.base import bootstrap
+    from drydock.steps.workspace import setting
+
+    platform = platform and _one_of("platform", platform, ("linux/amd64", "linux/arm64"))
+    image = bootstrap(ws, setting("DEBIAN_MIRROR", mirror) or "", platform)
+    return Outcome({"image": image}, [image])
+
+
+def _one_of(flag: str, given: str | None, choices: tuple[Choice, ...]) -> Choice:
+    """The first choice is the default."""
+    for choice in choices:
+        if given in (choice, None):
+            return choice
+    raise InputError(f"--{flag} can't be {given!r}.", suggest(given or "", choices))
+
+
+def _built(ws: Workspace, info: BuildInfo) -> Outcome:
+    from drydock.steps import builds
+
+    manifest = builds.path_of(ws, info)
+    layers = [{"digest": layer.digest, "size": layer.size, "contents": layer.contents} for layer in info.layers]
+    data = {"target": info.target, "image": info.image, "digest": info.digest, "manifest": str(manifest)}
+    size = human_size(sum(layer.size for layer in info.layers))
+    lines = [
+        f"Built {info.image}: vLLM {info.vllm_version}, {len(layers)} layers, {size}",
+        f"  digest      {info.digest}",
+        f"  build-info  {manifest.relative_to(ws.project.root)}",
+    ]
+    return Outcome(data | {"builder": info.builder, "layers": layers}, lines)

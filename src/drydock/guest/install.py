@@ -1,0 +1,158 @@
+"""Turns a wheel into the files of an image. Both builders run this code, which is why they agree.
+
+As a program it installs the wheels that a plan lists, in order. Where two hold one path, the later wins.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import importlib
+import io
+import json
+import os
+import posixpath
+import sys
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import installer
+from installer.destinations import WheelDestination
+from installer.records import Hash, RecordEntry
+from installer.scripts import Script
+from installer.sources import WheelFile
+from installer.utils import Scheme, construct_record_file, fix_shebang
+
+PREFIX = "/opt/python"
+INTERPRETER = f"{PREFIX}/bin/python"
+CHUNK = 1 << 20
+
+Put = Callable[[str, int, int, Iterator[bytes]], None]
+"""Takes a file's absolute path, mode, size and content."""
+
+
+def site_packages(python: str) -> str:
+    return f"{PREFIX}/lib/python{python}/site-packages"
+
+
+def is_module(path: str, python: str) -> bool:
+    return path.endswith(".py") and path.startswith(site_packages(python) + "/")
+
+
+def folder_mode(path: str, writable: Sequence[str]) -> int:
+    return 0o1777 if any(path == top or path.startswith(top + "/") for top in writable) else 0o755
+
+
+def unpack(wheel: Path, filename: str, python: str, put: Put) -> None:
+    """Hand each file that installing the wheel creates to `put`. A path that escapes is a ValueError."""
+    with zipfile.ZipFile(wheel) as archive, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name in archive.namelist():
+            _check(name)
+        archive.filename = filename
+        source = WheelFile(archive)
+        installer.install(source, _Destination(archive, source.distribution, python, put), {"INSTALLER": b"drydock\n"})
+
+
+def _check(path: str) -> None:
+    parts = path.split("/")
+    if path.startswith("/") or ".." in parts:
+        raise ValueError(f"the path {path!r} escapes from its folder")
+    if any(part.startswith(".wh.") for part in parts):
+        raise ValueError(f"the path {path!r} would delete files from the layers below it")
+
+
+class _Destination(WheelDestination):
+    def __init__(self, archive: zipfile.ZipFile, name: str, python: str, put: Put) -> None:
+        self._archive, self._put = archive, put
+        self._folders = {
+            "purelib": site_packages(python),
+            "platlib": site_packages(python),
+            "scripts": f"{PREFIX}/bin",
+            "headers": f"{PREFIX}/include/python{python}/{name}",
+            "data": PREFIX,
+        }
+
+    def write_script(self, name: str, module: str, attr: str, section: Literal["console", "gui"]) -> RecordEntry:
+        name, content = Script(name, module, attr, section).generate(INTERPRETER, "posix")
+        return self._write("scripts", name, io.BytesIO(content), True)
+
+    def write_file(
+        self, scheme: Scheme, path: str | os.PathLike[str], stream: BinaryIO, is_executable: bool
+    ) -> RecordEntry:
+        if scheme != "scripts":
+            return self._write(scheme, os.fspath(path), stream, is_executable)
+        with fix_shebang(stream, INTERPRETER) as script:
+            return self._write(scheme, os.fspath(path), script, True)
+
+    def finalize_installation(
+        self, scheme: Scheme, record_file_path: str, records: Iterable[tuple[Scheme, RecordEntry]]
+    ) -> None:
+        def prefix(other: Scheme) -> str | None:
+            relative = posixpath.relpath(self._folders[other], self._folders[scheme])
+            return None if relative == "." else relative + "/"
+
+        self._write(scheme, record_file_path, construct_record_file(records, prefix), False)
+
+    def _write(self, scheme: str, path: str, stream: BinaryIO, executable: bool) -> RecordEntry:
+        _check(path)
+        in_memory = isinstance(stream, io.BytesIO)
+        size = len(stream.getvalue()) if in_memory else self._archive.getinfo(stream.name).file_size  # type: ignore[attr-defined]
+        digest = hashlib.sha256()
+
+        def chunks() -> Iterator[bytes]:
+            while chunk := stream.read(CHUNK):
+                digest.update(chunk)
+                yield chunk
+
+        content = chunks()
+        self._put(posixpath.normpath(f"{self._folders[scheme]}/{path}"), 0o755 if executable else 0o644, size, content)
+        for _ in content:  # RECORD needs the hash even of a file that `put` passed over.
+            pass
+        return RecordEntry(path, Hash("sha256", base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")), size)
+
+
+def _write(path: str, mode: int, content: Iterable[bytes], writable: Sequence[str]) -> None:
+    file = Path(path)
+    if not file.parent.is_dir():
+        for folder in reversed(file.parents):
+            if not folder.is_dir():
+                folder.mkdir()
+                folder.chmod(folder_mode(str(folder), writable))
+    file.unlink(missing_ok=True)
+    with file.open("wb") as opened:
+        opened.writelines(content)
+    file.chmod(mode)
+
+
+def _compile(path: str) -> tuple[str, bytes] | None:
+    # A sibling file in the build context, where drydock itself is not installed.
+    result: tuple[str, bytes] | None = importlib.import_module("bytecode").compiled(path, Path(path).read_bytes())
+    return result
+
+
+def main(plan_file: Path) -> None:
+    plan = json.loads(plan_file.read_text())
+    modules: set[str] = set()
+
+    def put(path: str, mode: int, _size: int, content: Iterator[bytes]) -> None:
+        _write(path, mode, content, plan["writable"])
+        if is_module(path, plan["python"]):
+            modules.add(path)
+
+    for filename in plan["wheels"]:
+        try:
+            unpack(plan_file.parent / filename, filename, plan["python"], put)
+        except ValueError as error:
+            raise SystemExit(f"Can't install {filename}: {error}") from None
+    with ProcessPoolExecutor() as pool:
+        for path, content in filter(None, pool.map(_compile, sorted(modules), chunksize=64)):
+            _write(path, 0o644, [content], plan["writable"])
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
