@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     model="A recipe's name, a Hub id (or id@revision, or its URL), or a folder.",
     rehash="Hash every file again, even those that passed before and have not changed.",
     push="Also publish the model to this repository, as an image that Kubernetes can mount as a volume.",
-    compression="Of the pushed layers: zstd, gzip or none.",
+    compression="Of the pushed layers: zstd, gzip or none (DRYDOCK_COMPRESSION). Default: zstd.",
     platform="Of the nodes that will mount the pushed image: linux/amd64 or linux/arm64.",
 )
 def weights(
@@ -21,7 +21,7 @@ def weights(
     model: str = "",
     rehash: bool = False,
     push: str = "",
-    compression: str = "zstd",
+    compression: str = "",
     platform: str = "linux/amd64",
 ) -> Outcome:
     """Download a model into the Hub cache, and verify it.
@@ -29,10 +29,13 @@ def weights(
     Takes only the files that vLLM reads, reuses what `hf download` fetched, and resumes an interrupted download.
     """
     from drydock.steps.weights import ensure_weights, push_weights
+    from drydock.steps.workspace import setting
 
     choice = ws.project.model(model)
     if push:
-        published = push_weights(ws, choice, push, compression, platform, rehash=rehash)
+        published = push_weights(
+            ws, choice, push, setting("COMPRESSION", compression) or "zstd", platform, rehash=rehash
+        )
         snapshot = published.baked.snapshot
     else:
         snapshot = ensure_weights(ws, choice, rehash=rehash)

@@ -1,0 +1,75 @@
+"""`ci-plan`, `ci-login` and `ci-output`: the release workflow's own steps."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from drydock.cli.command import Outcome, command
+
+if TYPE_CHECKING:
+    from drydock.steps.workspace import Workspace
+
+_REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on ghcr.io."
+
+
+@command(
+    uses_cache=False,
+    target="A target's name, a comma list or `all`.",
+    repo=_REPO,
+    vllm_repo="The git repository that vLLM is to be built from.",
+    vllm_ref="Its branch, tag or commit.",
+    wheel_run="The id of an earlier run whose wheels to reuse.",
+    build_runner="Runner labels, as a comma list. Default: self-hosted,build.",
+    smoke_runner="Runner labels, or `none` for no smoke job. Default: self-hosted,{hardware}.",
+    timeout_minutes="The limit for each build and smoke job. Default: 360.",
+)
+def ci_plan(
+    ws: Workspace,
+    target: str = "",
+    repo: str = "",
+    vllm_repo: str = "",
+    vllm_ref: str = "",
+    wheel_run: str = "",
+    build_runner: str = "",
+    smoke_runner: str = "",
+    timeout_minutes: str = "",
+) -> Outcome:
+    """Check the release workflow's inputs, and list each target's jobs and runners.
+
+    With --json this is the workflow's matrix. Labels may hold {target}, {accelerator} and {hardware}.
+    """
+    from drydock.cli.terminal import table
+    from drydock.steps import actions
+
+    options = actions.PlanOptions(repo, vllm_repo, vllm_ref, wheel_run, build_runner, smoke_runner, timeout_minutes)
+    plans = actions.plan(ws, target, options)
+    rows = [(each.target, *map(",".join, (each.build_runner, each.smoke_runner, each.recipes))) for each in plans]
+    shown = table(["target", "built on", "smoked on", "recipes"], rows)
+    return Outcome({"targets": [asdict(each) for each in plans]}, [shown])
+
+
+@command(uses_cache=False, repo=_REPO)
+def ci_login(_ws: Workspace, repo: str = "") -> Outcome:
+    """Log a GitHub Actions job in to a registry, with REGISTRY_USERNAME and REGISTRY_PASSWORD.
+
+    The login lasts as long as the job, and needs no engine. With no password, the runner's own logins apply.
+    """
+    from drydock.steps import actions
+
+    stored = actions.log_in(repo)
+    text = "Stored the login for this job." if stored else "No password was given, so the runner's own logins apply."
+    return Outcome({"stored": bool(stored)}, [text])
+
+
+@command(uses_cache=False)
+def ci_output(_ws: Workspace) -> Outcome:
+    """Make a command's JSON, read from stdin, the outputs of a GitHub Actions step.
+
+    For example: drydock push --image cuda-a100 --json | drydock ci-output
+    """
+    from drydock.steps import actions
+
+    outputs = actions.set_outputs("" if sys.stdin.isatty() else sys.stdin.read())
+    return Outcome(dict(outputs), [f"{name}: {value}" for name, value in outputs.items()])

@@ -1,0 +1,88 @@
+"""`release`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from drydock.cli.command import Outcome, command
+
+if TYPE_CHECKING:
+    from drydock.steps.pipeline import TargetRelease
+    from drydock.steps.workspace import Workspace
+
+
+@command(
+    target="A target's name, a comma list or `all`.",
+    repo="The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO).",
+    model="Smoke with this recipe, Hub id or folder. May repeat. Default: the recipes that the target requires.",
+    bake="Bake this model's weights into the image.",
+    base="The base image (DRYDOCK_BASE). Default: the target's.",
+    gpus="Devices such as 0,1. Default: as for `smoke`.",
+    tag="A release name that never moves: 2026.12.1 gives 2026.12.1-TARGET.",
+    to="Release in this repository, and keep the candidates in --repo.",
+    reason="Why to release although evidence is lacking. It is recorded, and excuses no failure in this run.",
+    key="Sign the evidence and the release with this cosign key (DRYDOCK_KEY, COSIGN_PASSWORD).",
+    keyless="Sign with this CI job's identity (DRYDOCK_KEYLESS=1).",
+    trust_key="Count only evidence that this public key signed. May repeat (DRYDOCK_TRUST_KEY).",
+    no_promote="Stop at a pushed candidate.",
+    dry_run="Say what is finished and what would be done. It needs no engine, and writes nothing.",
+)
+def release(
+    ws: Workspace,
+    target: str = "",
+    repo: str = "",
+    model: list[str] | None = None,
+    bake: str = "",
+    base: str = "",
+    gpus: str = "",
+    tag: str = "",
+    to: str = "",
+    reason: str = "",
+    key: str = "",
+    keyless: bool = False,
+    trust_key: list[str] | None = None,
+    no_promote: bool = False,
+    dry_run: bool = False,
+) -> Outcome:
+    """Build, download the weights, smoke, push and promote.
+
+    Run it again to resume: finished work is kept. One target's failure does not stop the others, and does
+    fail the command. The DRYDOCK_* settings of `build` and `promote` apply.
+    """
+    from drydock.cli.tasks.building import _one_of
+    from drydock.cli.terminal import show_error, table
+    from drydock.ground.errors import DrydockError
+    from drydock.steps import pipeline
+    from drydock.steps.build import BuildOptions
+    from drydock.steps.release import PromoteOptions, ScanOptions, signer_from, trust_from
+    from drydock.steps.workspace import setting
+
+    signer, trust, scan = signer_from(key, keyless), trust_from(trust_key), ScanOptions.from_flags("", "", "")
+    options = pipeline.ReleaseOptions(
+        repo=repo,
+        models=tuple(model or ()),
+        gpus=gpus,
+        building=BuildOptions(
+            builder=_one_of("builder", setting("BUILDER"), ("pack", "containerfile")),
+            compression=_one_of("compression", setting("COMPRESSION"), ("zstd", "gzip")),
+            base=base or None,
+            model=bake or None,
+        ),
+        promoting=PromoteOptions(to=to, tag=tag, reason=reason, signer=signer, trust=trust, scan=scan),
+        promote=not no_promote,
+        dry_run=dry_run,
+    )
+    releases = pipeline.release(ws, target, options)
+    for each in releases:
+        if each.error:
+            show_error(DrydockError(f"{each.target}: {each.steps[-1].name}: {each.error.message}", each.error.fix))
+    rows = [(each.target, step.name, step.status, step.detail) for each in releases for step in each.steps]
+    images = [f"{'Released' if each.released else 'Candidate'} {each.reference}" for each in releases if each.reference]
+    data = {"dry_run": dry_run, "targets": [_data(each) for each in releases]}
+    return Outcome(data, [table(["target", "step", "status", "detail"], rows), *images], pipeline.exit_code(releases))
+
+
+def _data(each: TargetRelease) -> dict[str, Any]:
+    error = each.error and {"message": each.error.message, "fix": each.error.fix, "exit_code": each.error.exit_code}
+    return vars(each) | {"steps": [asdict(step) for step in each.steps], "error": error}
