@@ -78,6 +78,17 @@ def test_refuses_an_untested_image_and_one_whose_latest_test_failed(drydock, ws,
     assert not proxy.seen
 
 
+def test_a_layer_over_the_limit_is_refused_before_any_upload(ws, repo, proxy, monkeypatch):
+    reference = made.pushed(ws, repo)
+    monkeypatch.setenv("DRYDOCK_LAYER_LIMIT", "1KiB")
+    proxy.seen.clear()
+    with pytest.raises(CheckError, match="Too large"):
+        made.pushed(ws, repo, "two")
+    with pytest.raises(CheckError, match="Too large"):
+        release.promote(ws, reference, release.PromoteOptions(to=f"{repo}-copy"))
+    assert not proxy.count("PUT|POST")
+
+
 def test_sends_nothing_twice(ws, repo, proxy):
     reference = made.pushed(ws, repo)
     attached, proxy.seen[:] = discovered(reference), []
@@ -123,11 +134,15 @@ def test_pulls_only_what_is_missing_and_keeps_the_digest(ws, repo, proxy, tmp_pa
     blobs = [made.layer(ws.store, name, compression="zstd") for name in ("a", "b")]
     image, store = made.image(ws.store, *blobs, blobs[1]), Store(Cache(tmp_path / "other"))
     push_image(ws.store, image, repo, ["x"], ws.report)
+    tool("crane", "validate", "--fast", "--remote", f"{repo}:x")  # Without --fast it can read only gzip.
+    tool("crane", "export", f"{repo}:x", tmp_path / "files.tar")
+    assert sorted(tool("tar", "tf", tmp_path / "files.tar").stdout.split()) == ["a", "b"]
     assert pull_image(store, f"{repo}:y", "linux/amd64", ws.report) is None
     assert pull_image(store, f"{repo}:x", "linux/amd64", ws.report, layers=False) == image
     assert store.image(image.digest) is None
 
     made.layer(store, "a", compression="zstd")
+    proxy.seen.clear()
     pull_image(store, f"{repo}:x", "linux/amd64", ws.report)
     assert store.image(image.digest) == image
     assert [proxy.count(f"GET .*{blob.digest}") for blob in blobs] == [0, 1]

@@ -51,8 +51,8 @@ def test_a_passing_fault_is_ridden_out_and_a_lasting_one_is_not(ws, repo, proxy,
 
 def test_a_registry_that_stalls_ends_in_status_3(drydock, ws, repo, proxy):
     built(ws)
-    proxy.on("", faults.stall)
-    patience = {"DRYDOCK_NETWORK_TIMEOUT": 0.3, "DRYDOCK_NETWORK_ATTEMPTS": 2}
+    proxy.on(upload_of(ws, "one"), faults.stall)
+    patience = {"DRYDOCK_NETWORK_TIMEOUT": 1, "DRYDOCK_NETWORK_ATTEMPTS": 2}
     said = drydock("push", "--image", "gpu", "--repo", repo, env=patience, status=3).stderr
     assert "stopped answering. Gave up after 2 attempts" in said
     assert not builds.latest(ws, "gpu").pushed

@@ -56,9 +56,10 @@ def attach(
 def referrers(remote: Remote, subject: str) -> list[Manifest]:
     """Everything that is attached to a digest."""
     listed = remote.listing(f"referrers/{subject}", "manifests")
-    # The tags are read even beside the API: a registry that gained it later may not know the older attachments.
-    digests = _digests([*(listed or []), *_index(remote, subject)])
-    names = [*digests, *_unlisted_tags(remote, subject, digests)]
+    # Read even beside the API: a registry that gained it later may not know the older attachments.
+    indexed = _index(remote, subject)
+    digests = _digests([*(listed or []), *indexed])
+    names = [*digests, *(_unlisted_tags(remote, subject, digests) if listed is None or indexed else [])]
     found = {manifest.digest: manifest for name in names if (manifest := remote.manifest(name))}
     return [manifest for manifest in found.values() if subject_of(manifest) == subject]
 

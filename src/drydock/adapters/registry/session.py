@@ -21,7 +21,7 @@ from drydock.ground.reference import DOCKER_HUB, Repository, is_loopback
 _TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 _SMALL_BODY = 1 << 20
 # A registry may be silent for minutes while it moves a large upload into its own storage.
-_COMMIT_FACTOR = 5
+_COMMIT_BYTES_PER_SECOND = 10 << 20
 
 
 class Session:
@@ -68,7 +68,8 @@ class Session:
         """A response whose body is not read yet. Any status outside `expect` is raised."""
         streamed = not isinstance(content, bytes | None)
         seconds = self._patience.seconds
-        timeout = httpx2.Timeout(seconds, read=seconds * _COMMIT_FACTOR if streamed else seconds)
+        size = int((headers or {}).get("Content-Length", 0))
+        timeout = httpx2.Timeout(seconds, read=seconds + size / _COMMIT_BYTES_PER_SECOND)
         for last in (False, True):
             sent = self._authorization
             # httpx2 also drops the header when a redirect leaves the registry for its storage.

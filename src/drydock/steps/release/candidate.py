@@ -11,8 +11,8 @@ from drydock.ground.build_info import BuildInfo
 from drydock.ground.errors import CheckError, InputError
 from drydock.ground.evidence import SmokeResult
 from drydock.ground.reference import Digest
-from drydock.steps import builds
-from drydock.steps.images import build_named
+from drydock.steps import builds, images
+from drydock.steps.layer_limits import check_layer_sizes
 from drydock.steps.release import attachments, gate, statements, tags
 from drydock.steps.release.attachments import Published
 from drydock.steps.release.locate import repository_from
@@ -30,11 +30,12 @@ class Pushed:
 
 def push(ws: Workspace, image: str, repo: str, signer: Signer | None = None) -> Pushed:
     """Layers, then evidence, then tags: a tag never names an image that lacks either. Safe to repeat."""
-    build = build_named(ws, image)
+    build = images.build_named(ws, image)
     repository = repository_from(repo)
     _require_smoke(build, image)
-    if not (stored := ws.store.image(build.digest, whole=False)):
-        raise CheckError(f"The cache no longer holds {build.digest}.", f"Run `drydock build --target {build.target}`.")
+    stored = images.stored(ws, build, whole=False)
+    contents = {layer.digest: layer.contents for layer in build.layers}
+    check_layer_sizes(repository, [(contents.get(blob.digest) or blob.digest, blob.size) for blob in stored.layers])
     fixed = list(filter(None, [tags.content(build), tags.ci_run(build)]))
     moving = list(filter(None, [tags.commit(build)]))
     names = [str(repository.tag(tag)) for tag in fixed + moving]

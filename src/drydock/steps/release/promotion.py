@@ -9,6 +9,7 @@ from drydock.ground.build_info import BuildInfo
 from drydock.ground.errors import CheckError, InputError
 from drydock.ground.reference import Digest, Repository
 from drydock.ground.release import ReleaseRecord
+from drydock.steps.layer_limits import check_layer_sizes
 from drydock.steps.release import attachments, gate, signing, tags
 from drydock.steps.release.attachments import Published
 from drydock.steps.release.ledger import Entry, Ledger, whole_image
@@ -43,10 +44,14 @@ def promote(ws: Workspace, image: str, options: PromoteOptions) -> Promoted:
     """Check everything, copy, sign, record, and only then move tags. A rerun finishes an interrupted one."""
     named = published_name(ws, image, options.repo)
     home = Repository.parse(options.to) if options.to else named.repository
-    with Remote(named.repository, ws.report) as source, Remote(home, ws.report, write=not options.dry_run) as remote:
+    # Some registries hide even the absence of a repository from those who only ask to read it.
+    write = not options.dry_run or home != named.repository
+    with Remote(named.repository, ws.report) as source, Remote(home, ws.report, write=write) as remote:
         candidate = Published.find(source, named)
         build, standing = _judge(candidate, remote, options)
         whole_image(source, build.digest)
+        if home != named.repository:
+            check_layer_sizes(home, candidate.manifest.sizes.items())
         ledger = Ledger(remote, tags.line(build))
         with ledger.locked(ws):
             latest = ledger.latest()
