@@ -7,7 +7,7 @@ import pytest
 from drydock.adapters.registry import Remote, push_image
 from drydock.ground import reference as references
 from drydock.ground.errors import CheckError, HostError, InputError
-from drydock.steps import release
+from drydock.steps import builds, release
 from drydock.steps.release import PromoteOptions, RollbackOptions, VerifyOptions, attachments, statements
 from tests.support import bed
 from tests.support import candidates as made
@@ -69,7 +69,7 @@ def test_promoting_again_changes_nothing(ws, repo):
     reference = pushed(ws, repo)
     assert promote(ws, "gpu", tag="v1").changed
     attached = discovered(reference)
-    assert not promote(ws, "gpu", tag="v1").changed
+    assert not promote(ws, builds.latest(ws, "gpu").image, tag="v1").changed
     assert discovered(reference) == attached
 
 

@@ -14,15 +14,17 @@ def repository_from(flag: str) -> Repository:
 
 
 def published_name(ws: Workspace, image: str, repo: str) -> Reference:
-    """A full reference; or, within `repo`, a target's latest build, a digest or a tag."""
+    """A full reference; or, within `repo`, a build on this host, a digest or a tag."""
     if not (image := image.strip()):
         raise InputError("Name an image with --image: a reference, or a target, digest or tag with --repo.")
-    if "/" in image:
+    build = next((build for build in builds.every(ws) if build.image == image), None)
+    if "/" in image and not build:
         reference = references.parse(image)
         if repo and Repository.parse(repo) != reference.repository:
             raise InputError(f"{reference} is not in {repo}.", "Leave --repo out. `promote --to` copies an image.")
         return reference
-    build = builds.latest(ws, image) if image in ws.project.target_names() else None
+    if image in ws.project.target_names():
+        build = builds.latest(ws, image)
     if build and build.pushed and not setting("REPO", repo):
         return references.parse(build.pushed[-1]).repository.at(build.digest)
     repository = repository_from(repo)
