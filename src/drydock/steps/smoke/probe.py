@@ -10,12 +10,19 @@ from typing import Any
 
 from drydock.adapters import process
 from drydock.adapters.engine import Container, Mount, RunSpec
+from drydock.ground.errors import HostError
 from drydock.ground.evidence import Check
 from drydock.steps.workspace import Workspace
 
 MOUNT_POINT = "/drydock-probes"
 _PROBES = Path(__file__).parents[2] / "probes"
 _MAIN = 'from drydock.probes.harness import main\n\nif __name__ == "__main__":\n    main()\n'
+_MORE_MEMORY = "It probably ran out of memory. Free some, or give the engine more."
+_HOST_FAULTS = {
+    "No space left on device": "Free some of the engine's disk.",
+    "was killed by signal 9 ": _MORE_MEMORY,
+    "Its status was 137.": _MORE_MEMORY,
+}
 _MARK = '{"drydock": '
 
 
@@ -61,7 +68,17 @@ def run_probe(
         except process.TimeLimitError as error:
             log, ending = "", error.message
         stdout.seek(0)
-        return read_checks(probe, stdout.read().decode(errors="replace"), log, ending)
+        probed = read_checks(probe, stdout.read().decode(errors="replace"), log, ending)
+    blame_the_host(probed.checks)
+    return probed
+
+
+def blame_the_host(checks: list[Check]) -> None:
+    """A full disk or the kernel's OOM killer says nothing of the image, so it must not become evidence."""
+    for check in (check for check in checks if check.status != "pass"):
+        for sign, fix in _HOST_FAULTS.items():
+            if sign in check.detail:
+                raise HostError(f"The host stopped the check `{check.name}`: {check.detail}", fix)
 
 
 def exec_probe(container: Container, python: str, probe: str, settings: Mapping[str, Any], *, timeout: float) -> Probed:
