@@ -111,6 +111,15 @@ def test_mangled(name):
     assert not misses(lambda text: diagnose_text(MANGLINGS[name](text)))
 
 
+@pytest.mark.parametrize("width", [80, 120])
+def test_folded_by_a_terminal(width):
+    def folded(text):
+        lines = re.split("[\r\n]", re.sub(r"\x1b\[[\d;]*m", "", text))
+        return "\n".join(line[start : start + width] for line in lines for start in range(0, len(line), width))
+
+    assert not misses(lambda text: diagnose_text(folded(text)))
+
+
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_saved_as(name):
     assert not misses(lambda text: diagnose_stream(io.BytesIO(ENCODINGS[name](text))))

@@ -97,6 +97,11 @@ KNOWN = {
         fatal("torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\nKeyError: 'xla'"),
         "openxla",
     ),
+    "driver-too-old": (
+        "/opt/torch/cuda/__init__.py:1: UserWarning: The NVIDIA driver on your system is too old\n"
+        + traceback("RuntimeError: Failed to infer device type"),
+        "Upgrade the driver",
+    ),
     "killed": (logged("Worker VllmWorkerProcess pid 9 died, exit code: -9") + WRAPPER, "memory limit"),
     "peer-died": (
         traceback("ray.exceptions.ActorDiedError: The actor died.\nIt crashed due to SIGSEGV or other errors."),
@@ -137,6 +142,7 @@ ROOTS = {
     + "".join(f"    | {line}\n" for line in traceback(ODD).splitlines()),
     "failing one request in many": READY + request(200) + request(500) + traceback(ODD) + request(200),
     "with JSON in it": traceback(ODD + ' {"message": "no"}'),
+    "printed after the shutdown that it caused": READY + request(500) + "INFO:     Shutting down\n" + traceback(ODD),
     "on its own": ODD,
 }
 
@@ -169,6 +175,7 @@ HEALTHY = {
     + logged("Shutting down FastAPI HTTP server.", "INFO")
     + logged("Engine core proc EngineCore_DP0 died unexpectedly, shutting down client.")
     + traceback("KeyboardInterrupt")
+    + traceback("zmq.error.ZMQError: Socket operation on non-socket", "multiprocessing/process.py:_bootstrap")
     + "vllm-1 exited with code 137\n",
     "at exit": "Exception ignored in: <function LLM.__del__>\n" + traceback(ODD),
     "a slow compile": logged("No available shared memory broadcast block found in 60 seconds.", "INFO") * 9 + READY,

@@ -166,8 +166,8 @@ class Reader:
 
     def _completes_headline(self, writer: _Writer, headline: Entry, entry: Entry) -> bool:
         writer.headline = None
-        indented = entry.text[0].isspace() or "validation error" in headline.text
-        if indented and entry.level in ("", headline.level) and not entry.text.startswith(TRACEBACK):
+        is_message = not (entry.text.startswith(TRACEBACK) or CHAINED.match(entry.text))
+        if is_message and entry.level in ("", headline.level):
             self._exception(writer, headline._replace(line=entry.line, text=f"{headline.text} {entry.text.strip()}"))
             return True
         self._raise(writer, headline)
@@ -229,8 +229,9 @@ class Reader:
     def _suspect(self, writer: _Writer, entry: Entry, signs: list[Sign], shape: str) -> Suspect | None:
         assert writer.incident
         rules = [sign for sign in signs if sign.rule]
-        if self._record.stopping and rules and all(sign.rule and sign.rule.is_effect for sign in rules):
-            return None  # Workers do die when a server is told to stop.
+        is_effect = all(sign.rule and sign.rule.is_effect for sign in rules) if rules else not writer.incident.caught
+        if self._record.stopping and is_effect and not (self._record.died or self._record.server_error):
+            return None  # Workers die untidily when a server is told to stop.
         text = _excerpt(entry.text, rules)
         kept = self._record.add(Suspect(entry.line, text, rules, writer.incident, shape, tuple(writer.frames)))
         if not writer.incident.suspects:

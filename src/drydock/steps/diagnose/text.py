@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from typing import IO
 
 from drydock.ground.errors import InputError
-from drydock.steps.diagnose.entries import BREAK, last_seam
+from drydock.steps.diagnose.entries import BREAK, has_prefix, last_seam
 
 READ_BYTES = 64 * 1024
 LONGEST_LINE = 512 * 1024
 """A longer line is handed on in pieces."""
 
+_TERMINAL_WIDTHS = range(60, 320)
 _ARCHIVES = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY")
 _BINARIES = (b"\x89PNG", b"\xff\xd8\xff", b"%PDF-", b"\x7fELF")
 # The escape byte as terminals, pagers, syslog and web pages show it. A paste may have lost it altogether.
@@ -111,7 +112,23 @@ def _plain(block: str) -> str:
         block = _COLOUR.sub("", _ESCAPE.sub("", block))
     if "&" in block:
         block = _ENTITY.sub(lambda entity: html.unescape(entity[0]).replace("\u00a0", " "), block)
-    return block.replace("\0", "")
+    return _unfolded(block.replace("\0", ""))
+
+
+def _unfolded(block: str) -> str:
+    """Rejoin lines that a terminal folded at its width. Blank lines stand in for them, to keep the numbering."""
+    rows = block.replace("\r\n", "\n").split("\n")
+    width = max(map(len, rows))
+    if width not in _TERMINAL_WIDTHS or len({row for row in rows if len(row) == width}) < 3:
+        return block
+    lines, start = [*rows], 0
+    for index, row in enumerate(rows[1:], 1):
+        if len(rows[index - 1]) == width and not has_prefix(row):
+            lines[start] += row
+            lines[index] = ""
+        else:
+            start = index
+    return "\n".join(lines)
 
 
 def _unwrap(record: re.Match[str]) -> str:
