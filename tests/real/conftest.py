@@ -1,5 +1,6 @@
-"""Real vLLM stacks, in the user's own cache and engine. `scripts/test --real` takes them one at a time."""
+"""Real vLLM stacks, in the user's own engine. `scripts/test --real` takes them one at a time."""
 
+import os
 from functools import cache
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from tests.support import bed
 from tests.support.cli import Drydock
 from tests.support.tiny import ensure_base
+
+CACHE = os.environ.get("REAL_STACKS_CACHE", "")
 
 
 def pytest_collection_modifyitems(items):
@@ -21,7 +24,8 @@ def real(_environment):
 
     @cache
     def built(name):
-        drydock = Drydock(bed.ROOT if (bed.ROOT / "images" / name).is_dir() else bed.ROOT / "tests/real/project")
+        folder = bed.ROOT if (bed.ROOT / "images" / name).is_dir() else bed.ROOT / "tests/real/project"
+        drydock = Drydock(folder, {"DRYDOCK_CACHE": CACHE})
         ensure_base(drydock)
         drydock("build", "--target", name)
         return drydock

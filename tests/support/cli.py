@@ -13,8 +13,11 @@ class Drydock:
     folder: Path
     env: dict = field(default_factory=dict)
 
+    def argv(self):
+        return [sys.executable, "-m", "drydock"]
+
     def start(self, *words, env=None, **options):
-        argv = [sys.executable, "-m", "drydock", *map(str, words)]
+        argv = [*self.argv(), *map(str, words)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         full_env = os.environ | self.env | {name: str(value) for name, value in (env or {}).items()}
         return subprocess.Popen(argv, cwd=self.folder, env=full_env, text=True, **pipes | options)

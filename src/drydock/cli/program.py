@@ -1,5 +1,6 @@
 """The `drydock` console script."""
 
+import re
 import sys
 
 from invoke.config import Config
@@ -35,16 +36,17 @@ class _Program(Program):
     def parse_tasks(self) -> None:
         try:
             super().parse_tasks()
-        except ParseError as error:
+        except (ParseError, ValueError) as error:  # ValueError: text for a flag that takes a number
             words = self.core.unparsed
             name = words[0]
             if name not in namespace.task_names:
                 problem = f"There is no command called {name!r}. {suggest(name, namespace.task_names)}"
             else:
+                said = re.sub(r"<Argument: ([\w-]+)[^>]*>", lambda found: "--" + found[1].replace("_", "-"), str(error))
                 flags = self.parser.contexts[name].flag_names()
                 given = (word.partition("=")[0] for word in words if word.startswith("--"))
                 unknown = next((word for word in given if word not in flags), None)
-                problem = f"{name} has no flag {unknown}. {suggest(unknown, flags)}" if unknown else str(error)
+                problem = f"{name} has no flag {unknown}. {suggest(unknown, flags)}" if unknown else said
             sys.stderr.write(f"error: {problem}\n`drydock --help` and `drydock COMMAND --help` say more.\n")
             raise SystemExit(InputError.exit_code) from None
 

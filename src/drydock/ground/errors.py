@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TypeVar
+
+Choice = TypeVar("Choice", bound=str)
 
 
 class DrydockError(Exception):
@@ -42,3 +45,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if near := get_close_matches(word.lower(), known, n=1):
         return f"Did you mean {near[0]}?"
     return f"Choose from: {', '.join(known)}." if known else ""
+
+
+def one_of(flag: str, given: str | None, choices: tuple[Choice, ...]) -> Choice:
+    """A flag's value, checked. The first choice is the default."""
+    for choice in choices:
+        if not given or given == choice:
+            return choice
+    raise InputError(f"--{flag} can't be {given!r}.", suggest(str(given), choices))

@@ -22,7 +22,8 @@ from typing import BinaryIO, Literal
 
 import installer
 from installer.destinations import WheelDestination
-from installer.records import Hash, RecordEntry
+from installer.exceptions import InstallerError
+from installer.records import Hash, InvalidRecordEntry, RecordEntry
 from installer.scripts import Script
 from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
@@ -53,9 +54,16 @@ def unpack(wheel: Path, filename: str, python: str, put: Put) -> None:
         warnings.simplefilter("ignore")
         for name in archive.namelist():
             _check(name)
+            # installer never finds the top of such a path, and loops for ever.
+            if posixpath.normpath(name) != name.rstrip("/") and ".data/" in name:
+                raise ValueError(f"the path {name!r} is not in its plain form")
         archive.filename = filename
         source = WheelFile(archive)
-        installer.install(source, _Destination(archive, source.distribution, python, put), {"INSTALLER": b"drydock\n"})
+        destination = _Destination(archive, source.distribution, python, put)
+        try:
+            installer.install(source, destination, {"INSTALLER": b"drydock\n"})
+        except (InstallerError, InvalidRecordEntry, KeyError) as error:
+            raise ValueError(f"it is not a valid wheel: {error}") from None
 
 
 def _check(path: str) -> None:

@@ -15,6 +15,10 @@ def path_of(ws: Workspace, build: BuildInfo) -> Path:
     return ws.project.manifests / f"{build.target}-{oci.short(build.digest)}.json"
 
 
+def read(path: Path) -> BuildInfo:
+    return files.parse(BuildInfo, files.read_json(path), path)
+
+
 def every(ws: Workspace) -> list[BuildInfo]:
     return _matching(ws, f"*-{_SHORT}.json")
 
@@ -46,4 +50,4 @@ def add_smoke(ws: Workspace, result: SmokeResult) -> BuildInfo | None:
 
 
 def _matching(ws: Workspace, pattern: str) -> list[BuildInfo]:
-    return [files.parse(BuildInfo, files.read_json(path), path) for path in ws.project.manifests.glob(pattern)]
+    return [read(path) for path in ws.project.manifests.glob(pattern)]

@@ -4,11 +4,13 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from drydock.adapters.engine import EngineImage, transfer
 from drydock.ground import oci
 from drydock.ground.build_info import TARGET_LABEL, BuildInfo
 from drydock.ground.errors import InputError, suggest
+from drydock.ground.model import fingerprint
 from drydock.steps import builds
 from drydock.steps.workspace import Workspace
 
@@ -30,6 +32,11 @@ def engine_name(target: str, digest: str) -> str:
     return f"{NAMESPACE}/{target}:{oci.short(digest)}"
 
 
+def cache_mark(ws: Workspace) -> str:
+    """Starts the tag of an image that has no digest in the store, so that `prune` can tell it from another cache's."""
+    return fingerprint(str(ws.cache.root))[:6] + "-"
+
+
 def load(ws: Workspace, image: oci.Image, reference: str) -> str:
     """Make sure that the engine has this very image under `reference`."""
     with ws.cache.lock(f"load-{oci.short(image.digest)}"):
@@ -41,7 +48,7 @@ def load(ws: Workspace, image: oci.Image, reference: str) -> str:
 
 @contextmanager
 def temporary_name(ws: Workspace) -> Iterator[str]:
-    name = f"{NAMESPACE}-building:{secrets.token_hex(6)}"
+    name = f"{NAMESPACE}-building:{cache_mark(ws)}{secrets.token_hex(6)}"
     try:
         yield name
     finally:
@@ -49,14 +56,16 @@ def temporary_name(ws: Workspace) -> Iterator[str]:
 
 
 def local_build(ws: Workspace, name: str) -> BuildInfo | None:
-    """The build that a target name, a digest or one of drydock's engine names stands for."""
+    """The build that a target name, a digest, a build-info file or one of drydock's engine names stands for."""
     if not name.strip():
         raise InputError("Name an image with --image: a target, or an image reference.")
     if name in ws.project.target_names():
         if build := builds.latest(ws, name):
             return build
         raise InputError(f"{name} has not been built here.", f"Run `drydock build --target {name}`.")
-    return next((build for build in builds.every(ws) if name in (build.image, build.digest)), None)
+    if name.endswith(".json") and Path(name).is_file():
+        return builds.read(Path(name))
+    return next((b for b in builds.every(ws) if name in (b.image, b.digest, oci.short(b.digest))), None)
 
 
 def build_named(ws: Workspace, name: str) -> BuildInfo:
@@ -82,7 +91,7 @@ def open_image(ws: Workspace, name: str) -> OpenImage:
         if not transfer.holds(engine, build.image, image):
             load(ws, stored(ws, build), build.image)
         reference, digest = build.image, build.digest
-    elif (found := engine.inspect(name)) and not (found.repo_digests and _is_remote(name) and _is_ours(found)):
+    elif (found := engine.inspect(name)) and not (found.repo_digests and is_remote(name) and _is_ours(found)):
         build = _build_copied_by(ws, found)
         reference, digest = name, build.digest if build else _engine_digest(found, name)
     else:
@@ -94,7 +103,7 @@ def open_image(ws: Workspace, name: str) -> OpenImage:
     return OpenImage(reference, digest, build, remote, inspected)
 
 
-def _is_remote(name: str) -> bool:
+def is_remote(name: str) -> bool:
     return "/" in name and not name.startswith("localhost/")
 
 
@@ -112,7 +121,7 @@ def _build_copied_by(ws: Workspace, found: EngineImage) -> BuildInfo | None:
 
 
 def _engine_digest(found: EngineImage, name: str) -> str:
-    pulled = [known for known in found.repo_digests if _is_remote(known)]
+    pulled = [known for known in found.repo_digests if is_remote(known)]
     return (name if "@" in name else pulled[0] if pulled else f"@{found.id}").partition("@")[2]
 
 
@@ -120,7 +129,7 @@ def _pull(ws: Workspace, name: str) -> tuple[str, str, str]:
     from drydock.adapters.registry import pull_image
     from drydock.ground.reference import parse
 
-    if not _is_remote(name):
+    if not is_remote(name):
         raise InputError(f"{name!r} is not a target, or an image in {ws.engine.name}.", _near(ws, name))
     image = pull_image(ws.store, name, ws.engine.platform, ws.report)
     if not image:

@@ -15,7 +15,7 @@ from drydock.ground.model import fingerprint
 from drydock.steps import builds, images
 from drydock.steps.workspace import Workspace
 
-_WORKING_FOLDERS = ("tmp", "sources", "partial")
+_WORKING_FOLDERS = ("tmp", "sources", "weights", "compiled")
 """Nothing in these outlives a command, or all of it can be made again."""
 
 
@@ -53,7 +53,10 @@ def prune(ws: Workspace, *, everything: bool = False, dry_run: bool = False) -> 
                     result.kept_bytes += path.stat().st_size
                 else:
                     doomed.append(path)
-        for name in (*_WORKING_FOLDERS, *(("layers", "runtimes", "built") if everything else ())):
+        for name in (
+            *_WORKING_FOLDERS,
+            *(("layers", "runtimes", "built", "metadata", "repodata") if everything else ()),
+        ):
             doomed += (ws.cache.root / name).glob("*")
         result.freed_bytes = sum(map(_size, doomed))
         if not dry_run:
@@ -75,7 +78,10 @@ def _unused_engine_images(ws: Workspace, kept: set[str]) -> Iterator[str]:
         return
     unused = {oci.short(path.name) for path in ws.store.blobs.root.glob("*") if path.name not in kept}
     for name in listed:
-        if name.startswith(images.NAMESPACE) and name.rpartition(":")[2] in unused:
+        # A stage that is only a step on the way to a runtime stage can always be made again.
+        interim = name.startswith(f"{images.NAMESPACE}-os:{images.cache_mark(ws)}")
+        interim |= name.startswith(f"{images.NAMESPACE}-building:{images.cache_mark(ws)}")
+        if interim or (name.startswith(images.NAMESPACE) and name.rpartition(":")[2] in unused):
             yield name
 
 

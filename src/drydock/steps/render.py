@@ -130,6 +130,10 @@ def _render(
         raise InputError(f"{name}: there is no template called {error.name!r}.") from None
     except (jinja2.TemplateError, RecursionError) as error:
         raise InputError(f"Can't render {name} for {target.name}: {error}") from None
+    if "image" in stages and " AS image" not in text:
+        raise InputError(
+            f"{name} must extend a shipped template.", f'Start it with {{% extends "{target.accelerator}.j2" %}}.'
+        )
     _refuse_unknown_blocks(environment, name)
     return text
 

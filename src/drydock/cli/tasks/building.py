@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.ground.errors import InputError, suggest
+from drydock.ground.errors import InputError
 from drydock.ground.progress import human_size
 
 if TYPE_CHECKING:
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 TARGET = "One target, a comma list, or all."
 BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
-
-Choice = TypeVar("Choice", bound=str)
 
 
 @command(
@@ -90,15 +88,14 @@ def build(
     from dataclasses import replace
 
     from drydock.steps import build as step
-    from drydock.steps.workspace import setting
 
-    options = step.BuildOptions(
-        builder=_one_of("builder", setting("BUILDER", builder), ("pack", "containerfile")),
-        base=base or None,
+    options = step.BuildOptions.from_flags(
+        builder=builder,
+        base=base,
         load=not no_load,
-        compression=_one_of("compression", setting("COMPRESSION", compression), ("zstd", "gzip")),
-        repo=setting("REPO", repo),
-        model=model or None,
+        compression=compression,
+        repo=repo,
+        model=model,
         jobs=jobs,
     )
     results = []
@@ -124,17 +121,8 @@ def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
     from drydock.steps.build.base import bootstrap
     from drydock.steps.workspace import setting
 
-    platform = platform and _one_of("platform", platform, ("linux/amd64", "linux/arm64"))
     image = bootstrap(ws, setting("DEBIAN_MIRROR", mirror) or "", platform)
     return Outcome({"image": image}, [image])
-
-
-def _one_of(flag: str, given: str | None, choices: tuple[Choice, ...]) -> Choice:
-    """The first choice is the default."""
-    for choice in choices:
-        if given in (choice, None):
-            return choice
-    raise InputError(f"--{flag} can't be {given!r}.", suggest(given or "", choices))
 
 
 def _built(ws: Workspace, info: BuildInfo) -> Outcome:

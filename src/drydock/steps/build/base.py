@@ -8,7 +8,7 @@ from drydock.adapters import process
 from drydock.adapters.engine import RunSpec
 from drydock.adapters.engine.client import SLOW
 from drydock.ground import files
-from drydock.ground.errors import HostError, InputError
+from drydock.ground.errors import HostError, InputError, one_of
 from drydock.ground.lock import Lock
 from drydock.ground.model import Model, fingerprint
 from drydock.ground.target import DEFAULT_BASE, ImageName, Target
@@ -78,7 +78,7 @@ def check_platform(ws: Workspace, target: Target) -> None:
 def bootstrap(ws: Workspace, mirror: str = "", platform: str = "") -> str:
     """Make a minimal Debian from the package archive alone, and import it into the engine."""
     engine = ws.engine
-    platform = platform or engine.platform
+    platform = one_of("platform", platform or engine.platform, ("linux/amd64", "linux/arm64"))
     program = process.require("mmdebstrap", "Install it: apt-get install mmdebstrap debian-archive-keyring")
     with ws.cache.scratch() as scratch, ws.report.task(f"Bootstrapping Debian {SUITE}"):
         options = ["--variant=minbase", f"--architectures={platform.removeprefix('linux/')}"]

@@ -9,7 +9,7 @@ from drydock import __version__
 from drydock.adapters.engine import transfer
 from drydock.ground import oci
 from drydock.ground.build_info import Base, Builder, BuildInfo, BuiltWheel, Compression, Layer, RuntimeStage
-from drydock.ground.errors import CheckError, InputError
+from drydock.ground.errors import CheckError, InputError, one_of
 from drydock.ground.lock import Lock
 from drydock.ground.target import Target
 from drydock.steps import builds, images, prune
@@ -20,7 +20,8 @@ from drydock.steps.build.pack import pack_layers
 from drydock.steps.build.runtime import Runtime, build_stage, ensure_runtime
 from drydock.steps.fetch import fetch_wheels
 from drydock.steps.render import changes_the_wheels_stage, labels, render, update
-from drydock.steps.workspace import Workspace
+from drydock.steps.weights import bake
+from drydock.steps.workspace import Workspace, setting
 
 Titled = list[tuple[str, oci.Blob]]
 
@@ -39,17 +40,43 @@ class BuildOptions:
     """A derived lock, used in place of the target's own."""
     jobs: int = 0
 
+    @classmethod
+    def from_flags(
+        cls,
+        *,
+        builder: str = "",
+        base: str = "",
+        load: bool = True,
+        compression: str = "",
+        repo: str = "",
+        model: str = "",
+        jobs: int = 0,
+    ) -> "BuildOptions":
+        return cls(
+            builder=one_of("builder", setting("BUILDER", builder), ("pack", "containerfile")),
+            base=bases.override(base),
+            load=load,
+            compression=one_of("compression", setting("COMPRESSION", compression), ("zstd", "gzip")),
+            repo=setting("REPO", repo),
+            model=model or None,
+            jobs=jobs,
+        )
+
 
 def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     bases.check_platform(ws, target)
     recipes = {name: ws.project.recipe(name).sha256 for name in target.recipes}
     choice = ws.project.model(options.model) if options.model else None
+    if choice:
+        # Such an image is for this one model, so that is what its release must show.
+        recipes = {choice.recipe.name: choice.recipe.sha256}
     lock = options.lock or _own_lock(ws, target, options.base)
     builder = options.builder
     if builder == "pack" and changes_the_wheels_stage(ws.project, target, lock):
         ws.report.info("The template has steps after the wheels, so the Containerfile builder is used.")
         builder = "containerfile"
 
+    baked = bake(ws, choice, options.compression) if choice else None
     runtime = ensure_runtime(ws, target, lock, options.base, options.compression, options.repo or None)
     built, groups = _wheels(ws, target, lock, options)
     if builder == "pack":
@@ -59,12 +86,8 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     found = inventory.read(ws.store, image)
     if target.vllm_package not in found.packages:
         raise CheckError(f"The image that was built has no {target.vllm_package}.", "Look at the template's steps.")
-    baked = None
-    if choice:
-        from drydock.steps.weights import bake
-
-        baked = bake(ws, choice, options.compression)
-        image = _extend(ws, image, [(f"weights of {baked.model.recipe}", blob) for blob in baked.layers], env=baked.env)
+    if baked:
+        image = _extend(ws, image, list(zip(baked.contents, baked.layers, strict=True)), env=baked.env)
 
     info = BuildInfo(
         target=target.name,

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import IO
 
 import zstandard
-from installer.exceptions import InstallerError
 from isal import isal_zlib
 
 from drydock.adapters import process
@@ -62,7 +61,7 @@ def pack(job: Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
             mine = _Files(tar, sources, facts, python)
             try:
                 install.unpack(cache.files.path(wheel.sha256), wheel.filename, python, mine.put)
-            except (ValueError, KeyError, zipfile.BadZipFile, isal_zlib.error, InstallerError) as error:
+            except (ValueError, zipfile.BadZipFile, isal_zlib.error) as error:
                 raise CheckError(f"Can't install {wheel.filename}: {error}") from None
         if sources.tell():
             for path, content in _compile(engine, runtime, sources, scratch / "pyc"):

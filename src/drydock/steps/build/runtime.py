@@ -95,7 +95,7 @@ def _build(ws: Workspace, target: Target, lock: Lock, base: bases.ChosenBase, co
     bases.check(ws, target, base)
     text = render(ws.project, target, lock, base=base.reference, stages=["os"])
     own = {name: disk.sha256_of(path) for name, path in context.own_files(ws, target).items()}
-    with_packages = f"{images.NAMESPACE}-os:{fingerprint([text, base.identity, own])[:12]}"
+    with_packages = f"{images.NAMESPACE}-os:{images.cache_mark(ws)}{fingerprint([text, base.identity, own])[:12]}"
     if not ws.engine.inspect(with_packages):
         build_stage(ws, target, "Installing OS packages", text, with_packages, lambda _: None, network=True)
     text = render(ws.project, target, lock, stages=["runtime"], parent=with_packages)

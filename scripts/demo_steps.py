@@ -1,0 +1,37 @@
+"""The steps of scripts/demo."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from drydock.ground.progress import Reporter
+from drydock.steps import builds
+from drydock.steps.workspace import Workspace
+from scripts import host
+from tests.support import bed
+
+TARGET = "cuda-a100"
+
+
+def step(*words):
+    print("\n$ drydock", *words, flush=True)
+    host.drydock(*words)
+
+
+def main():
+    ws = Workspace.here(Reporter())
+    with ws.cache.scratch() as folder, tempfile.TemporaryDirectory() as settings:
+        host.prepare(Path(settings))
+        step("build", "--target", TARGET)
+        step("weights", "--model", "smollm2")
+        step("smoke", "--image", TARGET, "--model", "smollm2")
+        with bed.registry(folder) as registry:
+            step("push", "--image", TARGET, "--repo", f"{registry}/vllm")
+    build = builds.latest(ws, TARGET)
+    shown = build.model_dump(mode="json", exclude={"layers", "inventory", "smoke", "runtime"}, exclude_defaults=True)
+    shown["smoke"] = build.smoke[-1].model_dump(mode="json", include={"level", "model", "finished_at"})
+    print(f"\nFrom {builds.path_of(ws, build).relative_to(ws.project.root)}:\n{json.dumps(shown, indent=2)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""The tiny project on Docker, and on rootless podman."""
+
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support import bed
+from tests.support.cli import Drydock
+
+USER = "drydock-test"
+
+
+def copy_base(load, env):
+    with subprocess.Popen(["podman", "save", bed.BASE], stdout=subprocess.PIPE) as save:
+        subprocess.run(load, stdin=save.stdout, env=os.environ | env, check=True, capture_output=True, cwd="/")
+
+
+@contextmanager
+def short_folder():
+    """Socket paths have a limit that pytest's folders exceed, and another user can't enter those."""
+    folder = Path(tempfile.mkdtemp(prefix="drydock-"))
+    folder.chmod(0o755)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def docker():
+    """Yields the environment that reaches a new Docker daemon, which has the base and nothing else."""
+    with short_folder() as folder, bed.dockerd(folder) as env:
+        copy_base(["docker", "load"], env)
+        yield env
+
+
+@dataclass
+class AsUser(Drydock):
+    prefix: tuple = ()
+    python: str = sys.executable
+
+    def argv(self):
+        return [*self.prefix, self.python, "-m", "drydock"]
+
+
+@contextmanager
+def rootless(original):
+    """`original`'s project for an ordinary user with umask 077, an empty cache and an empty podman."""
+    with short_folder() as folder, _user() as user:
+        home = folder / "home"
+        shutil.copytree(original.folder / "images", home / "project/images")
+        shutil.copytree(Path(original.env["DRYDOCK_CACHE"]) / "files", home / "cache/files")
+        (home / "run").mkdir(mode=0o700)
+        (home / "storage.conf").write_text('[storage]\ndriver = "overlay"\n')
+        env = original.env | {
+            "HOME": str(home),
+            "XDG_RUNTIME_DIR": str(home / "run"),
+            "DRYDOCK_CACHE": str(home / "cache"),
+            "CONTAINERS_CONF": str(bed.containers_conf(home)),
+            "CONTAINERS_STORAGE_CONF": str(home / "storage.conf"),
+            **{f"XDG_{kind}_HOME": str(home / kind.lower()) for kind in ("DATA", "CONFIG", "CACHE")},
+        }
+        prefix, python = ["sh", "-c", 'umask 077; exec "$@"', "sh"], sys.executable
+        if os.geteuid() == 0:
+            subprocess.run(["chown", "-R", f"{user.pw_uid}:{user.pw_gid}", home], check=True)
+            switch = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+            prefix = [*_mounts(folder), *switch, *prefix]
+            python = str(folder / "python/bin" / Path(sys.executable).resolve().name)
+            site = Path(sysconfig.get_path("purelib")).relative_to(sys.prefix)
+            env["PYTHONPATH"] = f"{folder}/checkout/src:{folder}/venv/{site}"
+            env |= {"LD_LIBRARY_PATH": str(folder / "python/lib"), "USER": USER, "LOGNAME": USER}
+        try:
+            copy_base([*prefix, "podman", "load"], env)
+            yield AsUser(home / "project", env, tuple(prefix), python)
+        finally:
+            for words in (
+                ["rmi", "--all", "--force"],
+                ["system", "migrate"],
+            ):  # The second ends podman's pause process.
+                subprocess.run([*prefix, "podman", *words], env=os.environ | env, capture_output=True, cwd="/")
+
+
+def _mounts(folder):
+    """Python and the checkout may lie under root's home. A private mount shows them without opening that up."""
+    words = ["unshare", "--mount", "--propagation=slave"]
+    for name, source in (("python", sys.base_prefix), ("venv", sys.prefix), ("checkout", bed.ROOT)):
+        (folder / name).mkdir()
+        words += [
+            "sh",
+            "-c",
+            'mount --bind -o ro "$1" "$2" && shift 2 && exec "$@"',
+            "sh",
+            str(source),
+            str(folder / name),
+        ]
+    return words
+
+
+@contextmanager
+def _user():
+    if os.geteuid() != 0:
+        yield pwd.getpwuid(os.geteuid())
+        return
+    subprocess.run(["useradd", "--no-create-home", USER], capture_output=True)
+    try:
+        yield pwd.getpwnam(USER)
+    finally:
+        subprocess.run(["userdel", "--force", USER], capture_output=True)
