@@ -1,0 +1,67 @@
+"""`serve` and its printed podman form, on a real engine, with the stand-in server."""
+
+import json
+import re
+import signal
+import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
+
+import yaml
+
+from tests.support import bed
+from tests.support.serving import containers_of, model_folder
+
+
+def complete(port, key=""):
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        body = json.dumps({"prompt": "The capital of France is"})
+        connection.request("POST", "/v1/completions", body, {"Authorization": f"Bearer {key}"})
+        return connection.getresponse().read().decode()
+
+
+def test_it_serves_until_interrupted_and_keeps_the_key_out_of_sight(tiny, tmp_path):
+    port = bed.free_port()
+    words = ("serve", "--image", "tiny", "--model", model_folder(tmp_path / "m"), "--host-network", "--port", port)
+    with tiny.start(*words, env={"VLLM_API_KEY": "planted-key"}) as child:
+        try:
+            assert any(f"http://127.0.0.1:{port}/v1" in line for line in child.stderr)
+            assert "Paris" in complete(port, "planted-key")
+            assert "Unauthorized" in complete(port)
+            inspect = ["podman", "inspect", "--format={{.Config.CreateCommand}}", *containers_of(child.pid)]
+            assert "--env=VLLM_API_KEY " in subprocess.run(inspect, capture_output=True, text=True).stdout
+            assert "is in use" in tiny(*words, status=3).stderr
+        finally:
+            child.send_signal(signal.SIGINT)
+        assert child.wait(120) == 130
+    assert containers_of(child.pid) == []
+
+
+def test_a_crash_is_explained_and_its_log_kept(tiny, tmp_path):
+    model = model_folder(tmp_path / "m", "dies")
+    done = tiny("serve", "--image", "tiny", "--model", model, "--host-network", "--port", bed.free_port(), status=1)
+    assert "KeyError: 'layers.0.mlp.gate_up_proj.weight'" in done.stderr
+    assert "KeyError" in next(tiny.folder.glob("manifests/logs/serve-*/server.log")).read_text()
+
+
+def test_the_printed_podman_form_runs(tiny, tmp_path):
+    port, model = bed.free_port(), model_folder(tmp_path / "it's a $model, é:1")
+    printed = tiny("serve", "--image", "tiny", "--model", model, "--host-network", "--port", port, "--print", "podman")
+    script = re.sub(r"--name=\S+", f"--name=printed-{port}", printed.stdout)
+    try:
+        subprocess.run(["sh", "-c", script], check=True, capture_output=True)
+        bed.wait_until(lambda: bed.listening(port), "the server")
+        assert "Paris" in complete(port)
+    finally:
+        subprocess.run(["podman", "rm", "--force", "--time=0", f"printed-{port}"], capture_output=True)
+
+
+def test_kubernetes_gets_the_image_by_digest_with_no_engine_and_no_download(tiny, tmp_path):
+    words = ("serve", "--image", "tiny", "--model", "acme/absent@v2", "--print", "k8s", "--claim", "models")
+    env = {"HF_HOME": tmp_path / "hf", "HF_HUB_OFFLINE": 1, "PATH": "/nonexistent"}
+    assert "drydock push" in tiny(*words, status=2, env=env).stderr
+    deployment = next(yaml.safe_load_all(tiny(*words, "--repo", "registry.example/vllm", env=env).stdout))
+    pod = deployment["spec"]["template"]["spec"]
+    assert re.fullmatch(r"registry\.example/vllm@sha256:\w{64}", pod["containers"][0]["image"])
+    assert pod["containers"][0]["args"][:4] == ["--model", "acme/absent", "--revision", "v2"]
+    assert pod["volumes"][1]["persistentVolumeClaim"] == {"claimName": "models", "readOnly": True}
