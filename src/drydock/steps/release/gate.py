@@ -60,7 +60,7 @@ def standing(build: BuildInfo, results: Iterable[SmokeResult]) -> Standing:
         elif any(run.model and run.model.recipe == name for run in runs):
             verdict.lacking[name] = "tested only with another version of this recipe than the image was built with"
         else:
-            verdict.lacking[name] = "no smoke result"
+            verdict.lacking[name] = "no smoke result with a model" if name == ANY_MODEL else "no smoke result"
     return verdict
 
 
