@@ -2,17 +2,21 @@
 
 import json
 import secrets
+import shutil
 import subprocess
 
 from tests.real.test_vllm_cpu import ASK, SMOLLM2
+from tests.support.cli import Drydock
 
 
 def test_a_baked_image_serves_offline_although_something_is_mounted_at_hf(real, tmp_path):
-    drydock, name = real("vllm-cpu"), f"baked-{secrets.token_hex(4)}"
+    # In a copy, or the target's name would stand for the baked image in the other tests.
+    folder = shutil.copytree(real("vllm-cpu").folder, tmp_path / "project", ignore=shutil.ignore_patterns("manifests"))
+    drydock, name = Drydock(folder), f"baked-{secrets.token_hex(4)}"
     built = drydock.json("build", "--target", "vllm-cpu", "--model", "smollm2")
-    tmp_path.chmod(0o755)
+    (tmp_path / "hf" / "hub").mkdir(parents=True)
     run = ["podman", "run", "--detach", f"--name={name}", "--network=none", "--user=54321:0", "--shm-size=2g"]
-    run += [f"--volume={tmp_path}:/hf:ro", "--security-opt=label=disable"]
+    run += [f"--volume={tmp_path}/hf:/hf:ro", "--security-opt=label=disable"]
     run += ["-e", "VLLM_CPU_KVCACHE_SPACE=1", "-e", "VLLM_HOST_IP=127.0.0.1", "-e", "GLOO_SOCKET_IFNAME=lo"]
     run += [built["image"], "--max-model-len", "2048", "--dtype", "float32", "--enforce-eager"]
     try:
@@ -25,5 +29,3 @@ def test_a_baked_image_serves_offline_although_something_is_mounted_at_hf(real, 
     finally:
         subprocess.run(["podman", "rm", "--force", "--time=0", name], capture_output=True)
         subprocess.run(["podman", "rmi", built["image"]], capture_output=True)
-        # Or the target's name would stand for the baked image in the other tests.
-        (drydock.folder / built["manifest"]).unlink()

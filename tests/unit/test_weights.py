@@ -103,8 +103,24 @@ def test_a_pinned_commit_resolves_offline_and_needs_no_network_again(fetch, hub)
 def test_a_pinned_commit_does_not_move_the_users_main(fetch, hub):
     old, new = hub.publish(ID, tiny_model(rows=8)), hub.publish(ID, tiny_model())
     fetch()
-    assert fetch(f"{ID}@{old}").revision == old
-    assert resolved(hub).name == new
+    pinned = fetch(f"{ID}@{old}")
+    assert (pinned.revision, pinned.resolves_offline) == (old, False)
+    assert (resolved(hub).name, fetch().resolves_offline) == (new, True)
+
+
+def test_a_cache_that_a_filtered_download_left_is_reported_and_mounted_through_a_view(drydock, fetch, hub):
+    hub.publish(ID, tiny_model() | {"onnx/model.onnx": b"spare"})
+    snapshot_download(ID, cache_dir=hub.home / "hub", ignore_patterns="onnx/*")
+    assert "marked it incomplete" in drydock("weights", "--model", ID).stderr
+    (mount,) = fetch().mounts()
+    assert contents(Path(snapshot_download(ID, cache_dir=mount.source, local_files_only=True))) == tiny_model()
+
+
+def test_an_edited_config_is_kept_when_it_is_replaced(fetch, hub, ws):
+    hub.publish(ID, tiny_model())
+    (fetch().folder / "config.json").write_text('{"mine": 1}')
+    assert contents(fetch().folder) == tiny_model()
+    assert [path.read_text() for path in ws.cache.root.glob("replaced/*/config.json")] == ['{"mine": 1}']
 
 
 def test_a_cache_carried_to_an_offline_host_is_checked_by_its_blob_names(fetch, hub, ws, monkeypatch):

@@ -50,7 +50,6 @@ def release(
     Run it again to resume: finished work is kept. One target's failure does not stop the others, and does
     fail the command. The DRYDOCK_* settings of `build` and `promote` apply.
     """
-    from drydock.cli.tasks.building import _one_of
     from drydock.cli.terminal import show_error, table
     from drydock.ground.errors import DrydockError
     from drydock.steps import pipeline
@@ -63,12 +62,7 @@ def release(
         repo=repo,
         models=tuple(model or ()),
         gpus=gpus,
-        building=BuildOptions(
-            builder=_one_of("builder", setting("BUILDER"), ("pack", "containerfile")),
-            compression=_one_of("compression", setting("COMPRESSION"), ("zstd", "gzip")),
-            base=base or None,
-            model=bake or None,
-        ),
+        building=BuildOptions.from_flags(base=base, model=bake),
         promoting=PromoteOptions(to=to, tag=tag, reason=reason, signer=signer, trust=trust, scan=scan),
         promote=not no_promote,
         dry_run=dry_run,

@@ -39,11 +39,18 @@ def weights(
         snapshot = published.baked.snapshot
     else:
         snapshot = ensure_weights(ws, choice, rehash=rehash)
+    if snapshot.revision and not snapshot.resolves_offline:
+        ws.report.warn(
+            f"Offline, the Hub's client does not find this commit under {snapshot.repository} alone: the cache's "
+            "`main` is another commit, or a filtered `hf download` marked it incomplete. `smoke` and `serve` work "
+            "round that. In a container started by hand, give --model the snapshot's folder."
+        )
     hashed = sum(bool(file.hash) for file in snapshot.files)
     data: dict[str, Any] = {
         "repository": snapshot.repository,
         "revision": snapshot.revision,
         "folder": str(snapshot.folder),
+        "resolves_offline": snapshot.resolves_offline,
         "size": snapshot.size,
         "files": [{"path": file.path, "hash": file.hash} for file in snapshot.files],
     }

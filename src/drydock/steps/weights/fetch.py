@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from drydock.steps.weights.snapshot import Snapshot
 from drydock.steps.workspace import Workspace
 
 _MORE_SPACE = "Free some space, or set HF_HOME to a larger disk, and run this again. Finished work is kept."
+_EDITABLE = (".json", ".jinja", ".py", ".txt")
 
 Provide = Callable[[Sequence[HubFile]], None]
 
@@ -125,6 +127,7 @@ def _download(hub: Hub, ws: Workspace, folder: Path, wanted: Sequence[HubFile], 
             for file in needed:
                 if (folder / file.path).exists():
                     ws.report.warn(f"{file.path} {faults[file.path]}. Downloading it again.")
+                    _keep_if_edited(ws, folder / file.path)
                     cache.discard(commit, file)
             hub.download(commit, needed)
         except OSError as error:
@@ -138,6 +141,14 @@ def _download(hub: Hub, ws: Workspace, folder: Path, wanted: Sequence[HubFile], 
     if faults:
         lines = "\n".join(f"{name}, downloaded twice from {hub.host}, {fault}." for name, fault in faults.items())
         raise CheckError(lines, "The repository or the mirror holds a damaged file. Use another revision or mirror.")
+
+
+def _keep_if_edited(ws: Workspace, path: Path) -> None:
+    """People do edit a config or a template in place, and a hash can't tell that from damage."""
+    if path.suffix in _EDITABLE:
+        kept = ws.cache.folder("replaced", disk.sha256_of(path)[:12]) / path.name
+        shutil.copyfile(path, kept)
+        ws.report.info(f"If you edited it, your version is at {kept}. To serve that, name a folder with --model.")
 
 
 def _leave_refs(cache: HubCache, revision: str, commit: str, config_only: bool) -> None:

@@ -48,6 +48,12 @@ class Snapshot:
         """Makes any image look where `mounts` puts the model, whatever its own settings."""
         return {"HF_HUB_CACHE": HUB_MOUNT, "HF_HUB_OFFLINE": "1"}
 
+    @property
+    def resolves_offline(self) -> bool:
+        """Whether a container that is given the user's Hub cache and the bare id finds this very commit."""
+        cache = self.hub_cache and HubCache(self.hub_cache, self.repository)
+        return bool(cache and self.revision and cache.resolves_offline(self.revision))
+
     def mounts(self) -> list[Mount]:
         """Read-only. The user's own folder where that works, else a view of it. Never HF_HOME, which holds a token."""
         source, target = (self.hub_cache, HUB_MOUNT) if self.hub_cache else (self.folder, FOLDER_MOUNT)
@@ -55,11 +61,10 @@ class Snapshot:
 
     def _works_in_place(self, root: Path) -> bool:
         paths = [self.folder / file.path for file in self.files]
-        if self.hub_cache and self.revision:
-            cache = HubCache(self.hub_cache, self.repository)
-            if not cache.resolves_offline(self.revision):
+        if self.hub_cache:
+            if not self.resolves_offline:
                 return False
-            paths.append(cache.ref("main"))
+            paths.append(HubCache(self.hub_cache, self.repository).ref("main"))
         holds_token = any((root / name).exists() for name in ("token", "stored_tokens"))
         return not holds_token and all(_open_to_all(path, root) for path in paths)
 
