@@ -55,7 +55,6 @@ def release(
     from drydock.steps import pipeline
     from drydock.steps.build import BuildOptions
     from drydock.steps.release import PromoteOptions, ScanOptions, signer_from, trust_from
-    from drydock.steps.workspace import setting
 
     signer, trust, scan = signer_from(key, keyless), trust_from(trust_key), ScanOptions.from_flags("", "", "")
     options = pipeline.ReleaseOptions(
