@@ -14,6 +14,7 @@ from drydock.ground.errors import CheckError
 from drydock.ground.recipe import Recipe, Serving
 from drydock.steps.images import OpenImage
 from drydock.steps.project import ModelChoice
+from drydock.steps.release import fetch_build_info
 from drydock.steps.weights import Snapshot, ensure_weights
 from drydock.steps.weights.layers import BAKED_FOLDER
 from drydock.steps.workspace import Workspace
@@ -43,6 +44,13 @@ class ServedModel:
 
 def image_env(config: oci.Json) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
+
+
+def described(ws: Workspace, image: OpenImage) -> BuildInfo | None:
+    """The image's build-info. A pulled image with baked weights has theirs, recipe and commit, in its registry."""
+    if image.build or not image.remote or BAKED_MODEL_ENV not in image_env(image.inspected.config):
+        return image.build
+    return fetch_build_info(ws, image.remote)
 
 
 def baked_model(

@@ -14,7 +14,7 @@ from drydock.ground.model import Family
 from drydock.ground.recipe import Recipe
 from drydock.ground.run_settings import run_settings
 from drydock.steps.images import build_named, open_image
-from drydock.steps.launch.model import ServedModel, baked_model, image_env, mounted
+from drydock.steps.launch.model import ServedModel, baked_model, described, image_env, mounted
 from drydock.steps.launch.placement import NoHardwareError, Placement, assume, parse_gpus, place
 from drydock.steps.launch.plan import plan
 from drydock.steps.launch.spec import Launch
@@ -111,7 +111,7 @@ def _describe(ws: Workspace, options: ServeOptions, repo: str | None) -> _Image:
         local=image.reference,
         published=image.remote or (str(repository.at(image.digest)) if repository and image.build else None),
         config=image.inspected.config,
-        build=image.build,
+        build=described(ws, image),
         family=subject.family,
         architectures=subject.architectures,
         hardware=subject.target.hardware if subject.target else None,

@@ -7,7 +7,7 @@ from typing import NoReturn
 from drydock.ground.errors import CheckError
 from drydock.ground.evidence import Check
 from drydock.steps.images import open_image
-from drydock.steps.launch.model import baked_model, obtain
+from drydock.steps.launch.model import baked_model, described, obtain
 from drydock.steps.launch.placement import place
 from drydock.steps.launch.plan import FORCE, describe, foresee, plan
 from drydock.steps.launch.server import SERVER_LOG, claim, log_folder, start_server
@@ -23,7 +23,7 @@ def serve(ws: Workspace, options: ServeOptions) -> NoReturn:
     choice = ws.project.model(options.model) if options.model else None
     claim(options.address)
     image = open_image(ws, options.image)
-    wanted = the_model(baked_model(ws, image.build, image.inspected.config, choice), choice)
+    wanted = the_model(baked_model(ws, described(ws, image), image.inspected.config, choice), choice)
     subject, recipe = examine(ws, image, options.target), wanted.recipe
     placement = place(subject.family, subject.architectures, recipe, options.gpus)
     model, snapshot = obtain(ws, image, wanted)

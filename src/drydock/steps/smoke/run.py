@@ -14,11 +14,12 @@ from drydock.ground.recipe import Recipe, Serving
 from drydock.steps import builds
 from drydock.steps.fit.flags import Flags
 from drydock.steps.images import OpenImage, open_image
-from drydock.steps.launch.model import ServedModel, baked_model, obtain
+from drydock.steps.launch.model import ServedModel, baked_model, described, obtain
 from drydock.steps.launch.placement import NoHardwareError, Placement, assume, is_one_of, parse_gpus, place
 from drydock.steps.launch.plan import FORCE, foresee
 from drydock.steps.launch.server import ENGINE_LOG, SERVER_LOG, append_log, log_folder
 from drydock.steps.project import ModelChoice
+from drydock.steps.release import attach_smoke
 from drydock.steps.smoke import rehearsal, static
 from drydock.steps.smoke.live import Seen, check_devices, check_server
 from drydock.steps.smoke.reports import METRICS
@@ -101,7 +102,7 @@ class _Trial:
 
     def run(self, choice: ModelChoice | None) -> SmokeResult:
         ws, subject, only, log = self.ws, self.subject, self.options.only, self.logs / CHECKS_LOG
-        wanted = baked_model(ws, subject.image.build, subject.image.inspected.config, choice) or choice
+        wanted = baked_model(ws, described(ws, subject.image), subject.image.inspected.config, choice) or choice
         placement, absent = self._place(wanted.recipe if wanted else None)
         modalities = _taken(wanted.recipe.needs if wanted else frozenset(), placement.serving)
         self.checks += static.static_checks(ws, subject, needs=modalities, only=only, log=log)
@@ -240,6 +241,4 @@ def _record(ws: Workspace, image: OpenImage, result: SmokeResult, options: Smoke
         name = f"smoke-{oci.short(result.digest)}-{result.finished_at:%Y%m%dT%H%M%S%fZ}.json"
         disk.write_text(ws.project.manifests / name, result.to_json())
     if options.attach and image.remote:
-        from drydock.steps.release import attach_smoke  # `release` runs smoke, so this import can't be at the top.
-
         attach_smoke(ws, image.remote, result, options.key, options.keyless)
