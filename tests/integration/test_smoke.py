@@ -3,7 +3,9 @@
 import json
 import os
 import shlex
+import shutil
 import signal
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -16,6 +18,7 @@ from drydock.steps.smoke import run
 from drydock.steps.smoke.live import Seen
 from drydock.steps.smoke.rehearsal import Rehearsal
 from tests.support import bed, devices
+from tests.support.cli import Drydock
 from tests.support.serving import MEDIA, cached_model, containers_of, model_folder
 
 SMOKE = ("smoke", "--image", "tiny")
@@ -168,3 +171,29 @@ def test_other_hardware_neither_releases_an_image_nor_blocks_it(for_a100, tiny, 
     assert (passed.level, passed.hardware, passed.checks[-2].name) == ("checked", "h100-80gb", "still-healthy")
     assert for_a100("bangs", gpus="0", force=True).result.level == "failed"
     assert recorded(tiny)[-1]["level"] == "checked"
+
+
+def test_another_host_tests_a_baked_candidate_and_attaches_its_result(tiny, registry, tmp_path):
+    commit = cached_model(tmp_path / "hub", "acme/tiny", vision_config={})
+    env = {"HF_HUB_CACHE": tmp_path / "hub", "HF_HUB_OFFLINE": 1}
+    built = tiny.json("build", "--target", "tiny", "--model", "acme/tiny", env=env)
+    shutil.rmtree(tmp_path / "hub")
+    repo, pulled = f"{registry}/smoke-baked", f"localhost/drydock-pulled:{built['digest'][7:19]}"
+
+    def attachments():
+        index = subprocess.check_output(["crane", "manifest", f"{repo}:{built['digest'].replace(':', '-')}"])
+        return {entry["digest"] for entry in json.loads(index)["manifests"]}
+
+    try:
+        tiny("smoke", "--image", built["image"], env=env)
+        tiny("push", "--image", built["image"], "--repo", repo)
+        pushed = attachments()
+        (other := tmp_path / "other").mkdir()
+        runner = Drydock(other, tiny.env)
+        result = runner.json("smoke", "--image", f"{repo}@{built['digest']}", "--attach", env=env)
+    finally:
+        subprocess.run(["podman", "rmi", built["image"], pulled], capture_output=True)
+    assert (result["level"], result["digest"], result["model"]["revision"]) == ("served", built["digest"], commit)
+    assert named(result, "image")["status"] == "pass"
+    assert len(list(other.glob("manifests/smoke-*.json"))) == 1
+    assert len(attachments() - pushed) == 1
