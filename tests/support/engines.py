@@ -80,10 +80,8 @@ def rootless(original):
             copy_base([*prefix, "podman", "load"], env)
             yield AsUser(home / "project", env, tuple(prefix), python)
         finally:
-            for words in (
-                ["rmi", "--all", "--force"],
-                ["system", "migrate"],
-            ):  # The second ends podman's pause process.
+            # The second ends podman's pause process.
+            for words in (["rmi", "--all", "--force"], ["system", "migrate"]):
                 subprocess.run([*prefix, "podman", *words], env=os.environ | env, capture_output=True, cwd="/")
 
 

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -21,6 +24,11 @@ def digest_of(content: bytes) -> str:
 
 def short(digest: str) -> str:
     return digest.removeprefix("sha256:")[:12]
+
+
+def shared_layers(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many layers an engine can share between two images. It keys each by all those under it."""
+    return sum(1 for _ in takewhile(bool, map(eq, one, other)))
 
 
 def encode(document: object) -> bytes:

@@ -1,7 +1,6 @@
 """What changed between two images, and what the change costs the registry and a node."""
 
 from dataclasses import dataclass
-from os.path import commonprefix
 
 from drydock.ground import oci
 from drydock.ground.build_info import BuildInfo, Layer
@@ -55,8 +54,8 @@ def diff(ws: Workspace, old: str, new: str) -> Difference:
 
 
 def layers_to_pull(old: list[Layer], new: list[Layer]) -> list[Layer]:
-    """An engine keys a layer by all those under it, so a node pulls from the first changed one up."""
-    return new[len(commonprefix([[layer.diff_id for layer in old], [layer.diff_id for layer in new]])) :]
+    """A node pulls from the first changed one up."""
+    return new[oci.shared_layers([layer.diff_id for layer in old], [layer.diff_id for layer in new]) :]
 
 
 def _changes(old: BuildInfo, new: BuildInfo) -> list[Change]:

@@ -110,7 +110,7 @@ def _shared_layers(engine: Engine, image: oci.Image) -> int:
     held = json.loads(engine.call("image", "inspect", *ids, check=False).stdout or "[]") if ids else []
     wanted = [layer.diff_id for layer in image.layers]
     chains = (other["RootFS"].get("Layers") or [] for other in held)
-    return max((len(os.path.commonprefix([wanted, chain])) for chain in chains), default=0)
+    return max((oci.shared_layers(wanted, chain) for chain in chains), default=0)
 
 
 def _stream_to_docker(engine: Engine, store: Store, image: oci.Image, reference: str, skip: int) -> None:
