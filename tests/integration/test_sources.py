@@ -14,36 +14,6 @@ from tests.support.tiny import clone
 
 TOKEN = "planted-git-token"
 
-FORK = {
-    "pyproject.toml": """\
-[build-system]
-requires = ["setuptools>=77", "setuptools-scm>=8"]
-build-backend = "setuptools.build_meta"
-
-[project]
-name = "vllm"
-dynamic = ["version"]
-dependencies = ["torch", "iniconfig; sys_platform == 'win32'"]
-
-[tool.setuptools_scm]
-""",
-    "setup.py": """\
-from setuptools import Extension, setup
-setup(packages=["vllm"], ext_modules=[Extension("vllm._C", ["csrc/module.c"], include_dirs=["lib"])])
-""",
-    "vllm/__init__.py": "word = 'plain'\n",
-    "csrc/module.c": """\
-#include <Python.h>
-#include "answer.h"
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C"};
-PyMODINIT_FUNC PyInit__C(void) {
-    PyObject *module = PyModule_Create(&definition);
-    PyModule_AddIntConstant(module, "answer", ANSWER);
-    return module;
-}
-""",
-}
-
 # A backend with no requirements, which does as $ACT says and packs what it saw.
 BACKEND = """\
 import json, os, pathlib, socket, zipfile
@@ -88,24 +58,13 @@ def info(drydock, built):
     return json.loads((drydock.folder / built["manifest"]).read_text())
 
 
-def with_real_index(drydock):
-    """Build requirements come from the host's own index, and the stand-ins as if from a vendor's."""
-    standins = drydock.env.pop("DRYDOCK_INDEX_DEFAULT")
-    vendor = f'[indexes.standins]\nurl = "{standins}"\npackages = ["vllm", "torch"]\n'
-    drydock.write("images/plain/target.toml", f'format = 1\nextends = "tiny"\n{vendor}')
-    return drydock
-
-
 @pytest.fixture(scope="module")
 def fork(tiny_original, tmp_path_factory):
     """The target `fork`, locked and built from a private repository with a patch."""
     folder = tmp_path_factory.mktemp("fork, é")
-    drydock = with_real_index(clone(tiny_original, folder))
+    drydock = repos.with_real_index(clone(tiny_original, folder))
     repository = folder / "site/fork"
-    repos.commit(folder / "site/lib", {"answer.h": "#define ANSWER 42\n"})
-    repos.commit(repository, FORK, tag="v0.18.0")
-    repos.git(repository, "submodule", "add", folder / "site/lib", "lib")
-    commit = repos.commit(repository, {".gitmodules": '[submodule "lib"]\npath = lib\nurl = ../../lib/.git\n'})
+    commit = repos.small_fork(folder / "site")
     drydock.write("word.patch", repos.patch("vllm/__init__.py", "word = 'plain'", "word = 'patched'"))
     with repos.served(folder / "site", TOKEN) as server:
         url = f"{server.url}/fork/.git"

@@ -14,6 +14,36 @@ _IDENTITY = {
     for key, value in {"NAME": "test", "EMAIL": "test@invalid", "DATE": "2026-01-02T03:04:05Z"}.items()
 }
 
+FORK = {
+    "pyproject.toml": """\
+[build-system]
+requires = ["setuptools>=77", "setuptools-scm>=8"]
+build-backend = "setuptools.build_meta"
+
+[project]
+name = "vllm"
+dynamic = ["version"]
+dependencies = ["torch", "iniconfig; sys_platform == 'win32'"]
+
+[tool.setuptools_scm]
+""",
+    "setup.py": """\
+from setuptools import Extension, setup
+setup(packages=["vllm"], ext_modules=[Extension("vllm._C", ["csrc/module.c"], include_dirs=["lib"])])
+""",
+    "vllm/__init__.py": "word = 'plain'\n",
+    "csrc/module.c": """\
+#include <Python.h>
+#include "answer.h"
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_C"};
+PyMODINIT_FUNC PyInit__C(void) {
+    PyObject *module = PyModule_Create(&definition);
+    PyModule_AddIntConstant(module, "answer", ANSWER);
+    return module;
+}
+""",
+}
+
 
 def git(folder, *words):
     env = os.environ | _IDENTITY | {"GIT_CONFIG_GLOBAL": os.devnull}
@@ -38,6 +68,22 @@ def commit(folder, files, tag=None):
         git(folder, "tag", "--annotate", "--message=release", tag)
     git(folder, "update-server-info")
     return git(folder, "rev-parse", "HEAD")
+
+
+def small_fork(site):
+    """site/fork, one commit past its tag, with a C extension that needs its submodule. Returns the commit."""
+    commit(site / "lib", {"answer.h": "#define ANSWER 42\n"})
+    commit(site / "fork", FORK, tag="v0.18.0")
+    git(site / "fork", "submodule", "add", site / "lib", "lib")
+    return commit(site / "fork", {".gitmodules": '[submodule "lib"]\npath = lib\nurl = ../../lib/.git\n'})
+
+
+def with_real_index(drydock):
+    """Build requirements come from the host's own index, and the stand-ins as if from a vendor's."""
+    standins = drydock.env.pop("DRYDOCK_INDEX_DEFAULT")
+    vendor = f'[indexes.standins]\nurl = "{standins}"\npackages = ["vllm", "torch"]\n'
+    drydock.write("images/plain/target.toml", f'format = 1\nextends = "tiny"\n{vendor}')
+    return drydock
 
 
 def patch(name, old, new):

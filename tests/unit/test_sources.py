@@ -105,8 +105,8 @@ def test_a_folders_fingerprint_follows_its_files_but_not_what_git_ignores(ws):
         lambda: (folder / "a.py").unlink(),
     ):
         change()
-        assert (now := sources.source_inputs(ws, chosen)) not in seen
-        seen.append(now)
+        seen.append(sources.source_inputs(ws, chosen))
+        assert seen[-1] not in seen[:-1]
 
 
 def test_a_project_that_is_its_own_source_does_not_count_its_lock(ws):

@@ -12,7 +12,7 @@ from drydock.ground import files
 from drydock.ground.errors import CheckError, InputError
 from drydock.ground.lock import Lock
 from drydock.ground.model import fingerprint
-from drydock.ground.package import LockedWheel
+from drydock.ground.package import DEFAULT_INDEX, LockedWheel
 from drydock.ground.source import Content, LockedSource
 from drydock.ground.target import Target
 from drydock.steps import lock as resolver
@@ -165,11 +165,15 @@ def _build_wheels(ws: Workspace, target: Target, name: str, needs: Sequence[Requ
 
 
 def _pinned_wheel(ws: Workspace, target: Target, name: str) -> LockedWheel:
+    """The release's wheel, as this target or one that it extends has locked it, or else from its index."""
     version = target.pins[name].version
-    committed = ws.project.lock(target.name)
-    known = [wheel for wheel in committed.wheels if (wheel.name, wheel.version) == (name, version)] if committed else []
-    upstream = target.model_copy(update={"sources": {}})
-    found = known or resolver.resolve_wheels(ws, upstream, [f"{name}=={version}"], [])
+    index = next((key for key, entry in target.indexes.items() if name in entry.packages), DEFAULT_INDEX)
+    for lock in filter(None, map(ws.project.lock, ws.project.lineage(target.name))):
+        same_stack = (lock.platform, lock.inputs.get("python")) == (target.platform, target.python)
+        for wheel in filter(None, [*lock.wheels, *(source.binaries_from for source in lock.sources)]):
+            if same_stack and (wheel.name, wheel.version, wheel.index) == (name, version, index):
+                return wheel
+    found = resolver.resolve_wheels(ws, target.model_copy(update={"sources": {}}), [f"{name}=={version}"])
     return next(wheel for wheel in found if wheel.name == name)
 
 
