@@ -39,7 +39,7 @@ def _link_into(folder: Path, origins: Iterable[Path]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for origin in origins:
         for entry in sorted(origin.iterdir()) if origin.is_dir() else ():
-            if not entry.name.startswith("__") and not (folder / entry.name).is_symlink():
+            if not entry.name.startswith("__") and not os.path.lexists(folder / entry.name):
                 (folder / entry.name).symlink_to(entry)
 
 
@@ -57,6 +57,11 @@ def join_cuda(home: Path, tools: Path) -> None:
         plain = library.with_name(re.sub(r"\.so(\.\d+)+$", ".so", library.name))
         if not plain.is_symlink():
             plain.symlink_to(library.name)
+    # nvcc tells CMake to look under targets/, beside the bin/ that it was called through.
+    for target in (image / "bin").resolve().parent.glob("targets/*"):
+        (home / "targets" / target.name).mkdir(parents=True)
+        (home / "targets" / target.name / "include").symlink_to(home / "include")
+        (home / "targets" / target.name / "lib").symlink_to(home / "lib64")
     _link_into(home, [image])
     for name in ("CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR"):
         os.environ[name] = str(home)

@@ -59,7 +59,7 @@ def _wheel_of(builder: Builder, locked: LockedSource, jobs: int) -> BuiltWheel:
     if target.sources[name].wheel:
         sha256 = content.fetch_file(ws, target, name, locked.content.sha256)
         return BuiltWheel(name=name, filename=str(locked.content.filename), sha256=sha256, commit=locked.commit)
-    key = inputs.wheel_key(target, builder.lock, locked, builder.base)
+    key = inputs.wheel_key(ws, target, builder.lock, locked, builder.base)
     with ws.cache.lock(f"wheel-{key}", waiting=lambda: ws.report.info(f"Waiting for another build of {name}.")):
         if wheel := _recall(ws, key):
             ws.report.info(f"Using the cached {wheel.filename}.")

@@ -53,7 +53,7 @@ def _fork(target: Target, repository: str, ref: str, network: bool) -> Source:
 
 def _with_wheels(ws: Workspace, target: Target, place: Path, base: str | None) -> tuple[Target, Lock]:
     lock = _own_lock(ws, target)
-    keys = {inputs.wheel_key(target, lock, locked, base): locked for locked in lock.sources} if lock else {}
+    keys = {inputs.wheel_key(ws, target, lock, locked, base): locked for locked in lock.sources} if lock else {}
     sources = {}
     for name, path in _wheels_at(place).items():
         if name not in (target.vllm_package, *target.sources, *target.pins, *(lock.versions() if lock else ())):

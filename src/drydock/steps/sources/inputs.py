@@ -10,6 +10,8 @@ from drydock.ground.lock import Lock
 from drydock.ground.model import fingerprint
 from drydock.ground.source import LockedSource, is_url
 from drydock.ground.target import Target
+from drydock.steps.build.context import own_files
+from drydock.steps.render import render
 from drydock.steps.workspace import Workspace, setting
 
 RECIPE = 1
@@ -36,10 +38,12 @@ def torch_version(target: Target) -> str | None:
     return chosen.version if chosen else None
 
 
-def wheel_key(target: Target, lock: Lock, locked: LockedSource, base: str | None) -> str:
+def wheel_key(ws: Workspace, target: Target, lock: Lock, locked: LockedSource, base: str | None) -> str:
     """Everything that goes into a wheel. The job limit does not, and neither does any other wheel of the image."""
-    runtime = [setting("BASE", base) or lock.base, lock.toolchain, sorted(target.os_packages), target.env]
-    return fingerprint([RECIPE, locked, runtime, target.architectures])
+    runtime = render(ws.project, target, lock, base=setting("BASE", base), stages=["os", "runtime"])
+    steps = [line for line in runtime.splitlines() if line and not line.startswith("#")]
+    own = {name: disk.sha256_of(path) for name, path in own_files(ws, target).items()}
+    return fingerprint([RECIPE, locked, steps, own, lock.toolchain, target.architectures])
 
 
 def local_path(ws: Workspace, name: str, key: str, text: str, *, folder: bool = False) -> Path:
