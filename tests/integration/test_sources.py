@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from drydock.steps.lock import update_lock
 from tests.support import repos
 from tests.support.index import make_wheel
 from tests.support.tiny import clone
@@ -16,7 +17,7 @@ TOKEN = "planted-git-token"
 
 # A backend with no requirements, which does as $ACT says and packs what it saw.
 BACKEND = """\
-import json, os, pathlib, socket, zipfile
+import json, os, pathlib, socket, urllib.request, zipfile
 
 def metadata(version="0.19.1"):
     return f"Metadata-Version: 2.1\\nName: vllm\\nVersion: {version}\\n"
@@ -35,6 +36,8 @@ def build_wheel(folder, config_settings=None, metadata_directory=None):
     act = os.environ.get("ACT")
     if act == "fail":
         raise SystemExit("kernel.c:1: error: no such thing")
+    if "FETCH" in os.environ:
+        os.environ["FETCHED"] = urllib.request.urlopen(os.environ["FETCH"]).read().decode()
     version = "2.0" if act == "drift" else "0.19.1"
     name = f"vllm-{version}-py3-none-any.whl"
     seen = {"interfaces": [name for _, name in socket.if_nameindex()], "env": dict(os.environ)}
@@ -151,16 +154,16 @@ def test_a_branch_moves_only_on_upgrade_and_an_edited_patch_makes_the_lock_stale
 
 
 @pytest.fixture
-def scripted(tiny):
+def scripted(tiny, ws, monkeypatch):
     """Writes the target `s`: the scripted backend as a fork that takes the pinned wheel's binaries."""
+    monkeypatch.setenv("DRYDOCK_INDEX_DEFAULT", tiny.env["DRYDOCK_INDEX_DEFAULT"])
 
     def write(more="", head=""):
         repos.write(tiny.folder / "scripted", SCRIPTED)
         source = f'[sources.vllm]\npath = "scripted"\nbinaries = "reuse"\n{more}\n'
         tiny.write("images/s/target.toml", f'format = 1\nextends = "tiny"\n{head}\n{source}')
-        if not (tiny.folder / "images/s/lock.json").exists():
-            shutil.copy(tiny.folder / "images/tiny/lock.json", tiny.folder / "images/s")
-        tiny("lock", "--target", "s")
+        shutil.copy(tiny.folder / "images/tiny/lock.json", tiny.folder / "images/s")
+        update_lock(ws, ws.project.target("s"))
         return tiny
 
     return write
@@ -181,6 +184,12 @@ def test_a_build_gets_its_settings_and_late_requirements_but_no_network_or_host_
     wanted = {"MAX_JOBS": "3", "VLLM_TARGET_DEVICE": "cpu", "VLLM_USE_PRECOMPILED": "1", "TEXT": "$HOME {{ 'x' }}"}
     assert wanted.items() <= seen["env"].items()
     assert TOKEN not in str(seen)
+
+
+def test_a_source_that_says_so_has_a_network(scripted, tmp_path):
+    with repos.served(repos.write(tmp_path / "site", {"file": "text"})) as server:
+        drydock = scripted(f'network = true\nenv = {{ FETCH = "{server.url}/file" }}')
+        assert seen_by_the_build(drydock)["env"]["FETCHED"] == "text"
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,14 @@ def test_a_folders_fingerprint_follows_its_files_but_not_what_git_ignores(ws):
         assert seen[-1] not in seen[:-1]
 
 
+def test_a_folder_includes_its_submodules_with_or_without_their_git(ws, tmp_path):
+    repos.small_fork(tmp_path)
+    listed = inputs.folder_files(ws, tmp_path / "fork")
+    assert "lib/answer.h" in listed
+    (tmp_path / "fork/lib/.git").unlink()
+    assert inputs.folder_files(ws, tmp_path / "fork") == listed
+
+
 def test_a_project_that_is_its_own_source_does_not_count_its_lock(ws):
     repos.write(ws.project.root, {"setup.py": ""})
     before = sources.source_inputs(ws, target(path="."))

@@ -218,4 +218,6 @@ def listed_files(folder: Path) -> list[str] | None:
     if not process.run([git, "check-ignore", "--quiet", "."], cwd=folder, env=env, timeout=60, check=False).returncode:
         return None
     argv = [git, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    return sorted(set(process.run(argv, cwd=folder, env=env, timeout=600).stdout.split("\0")) - {""})
+    names = set(process.run(argv, cwd=folder, env=env, timeout=600).stdout.split("\0")) - {""}
+    # git lists only "./" in a submodule whose files were copied in without its .git.
+    return None if "./" in names else sorted(names)
