@@ -2,13 +2,12 @@
 
 import json
 
-from drydock.steps.images import open_image
-
 from drydock.adapters.cache import Cache
 from drydock.adapters.engine import RunSpec
 from drydock.ground.hardware import device_named
 from drydock.steps.fit.estimate import Checkpoint, estimate
 from drydock.steps.fit.flags import Flags
+from drydock.steps.images import open_image
 from drydock.steps.project import Project
 from drydock.steps.workspace import Workspace, default_cache
 from tests.support import checkpoints as made
