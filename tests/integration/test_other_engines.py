@@ -2,15 +2,25 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 from tests.support import engines
+from tests.support.candidates import program
 from tests.support.images import add_awkward_wheels, build_info, files_above_runtime, in_image
 from tests.support.serving import model_folder
 from tests.support.tiny import TARGET, clone
 
 BUILD = ("build", "--target", "tiny")
 AWKWARD_TEXT = """ "double" 'single' $HOME ${PATH} $(id) `id` {{ 7 * 7 }} {% x %} \\ é # \\"""
+SPY = """
+import os, sys
+if sys.argv[1] == "load":
+    with open({sent!r}, "wb") as file:
+        file.write(sys.stdin.buffer.read())
+    os.dup2(os.open({sent!r}, os.O_RDONLY), 0)
+os.execv({real!r}, sys.argv)
+"""
 
 
 def smoke_and_push(drydock, model, repo):
@@ -33,7 +43,10 @@ def test_docker(tiny_original, tiny_index, registry, tmp_path):
         path = drydock.folder / "images/tiny/target.toml"
         path.write_text(f"{path.read_text()}[env]\nTEXT = {json.dumps(AWKWARD_TEXT)}\n")
 
-        packed = drydock.json(*BUILD)
+        spy = tmp_path / "spy"
+        program(spy, "docker", SPY.format(real=shutil.which("docker", path=env["PATH"]), sent=str(spy / "sent")))
+        packed = drydock.json(*BUILD, env={"PATH": f"{spy}:{env['PATH']}"})
+        assert 0 < (spy / "sent").stat().st_size < 1 << 20, "the runtime stage was loaded again"
         assert with_podman[-1] == wheel_layers(packed)[-1]
         said = in_image(packed["image"], 'printf %s "$TEXT"', engine="docker", env=os.environ | env)
         assert said == AWKWARD_TEXT
@@ -42,6 +55,11 @@ def test_docker(tiny_original, tiny_index, registry, tmp_path):
         built = drydock.json(*BUILD, "--builder", "containerfile")
         assert files_above_runtime(drydock, built).items() >= files_above_runtime(drydock, packed).items()
         smoke_and_push(drydock, tmp_path / "model", f"{registry}/docker")
+
+        drydock("render", "--target", "tiny", "--context", tmp_path / "context")
+        by_hand = ["docker", "build", "--network=host", "--tag=by-hand", "--file=Containerfile", "."]
+        subprocess.run(by_hand, cwd=tmp_path / "context", env=os.environ | env | {"DOCKER_BUILDKIT": "1"}, check=True)
+        assert in_image("by-hand", "awkward", engine="docker", env=os.environ | env) == "script ran\n"
 
 
 def test_rootless_podman(tiny_original, registry):

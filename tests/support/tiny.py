@@ -83,7 +83,6 @@ def tiny_original(tmp_path_factory, tiny_index, _environment):
     drydock = Drydock(tmp_path_factory.mktemp("tiny"), env)
     drydock.write("images/tiny/target.toml", TARGET)
     with one_at_a_time():
-        ensure_base(drydock)
         drydock("build", "--target", "tiny")
         return clone(drydock, tmp_path_factory.mktemp("tiny-original"))
 

@@ -1,0 +1,30 @@
+"""cuda-h100's wheels are on vendors' indexes. Its runtime stage needs none of them."""
+
+import os
+from pathlib import Path
+
+from drydock.adapters.cache import Cache
+from drydock.steps.build.runtime import runtime_image
+from drydock.steps.lock import toolchain_lock
+from drydock.steps.project import Project
+from drydock.steps.workspace import Workspace, default_cache
+from tests.support import bed
+from tests.support.images import in_image
+from tests.support.tiny import ensure_base
+
+
+def test_its_runtime_stage_compiles_for_hopper_and_can_have_forward_compatibility(drydock):
+    ensure_base(drydock)
+    cache = Cache(Path(os.environ.get("REAL_STACKS_CACHE") or default_cache()))
+    ws = Workspace(Project(bed.ROOT), cache, engine_name="podman")
+    target = ws.project.target("cuda-h100")
+    target = target.model_copy(update={"cuda": target.cuda.model_copy(update={"forward_compatibility": True})})
+    script = """
+        echo '__global__ void k(int *p) { *p = 1; }' > k.cu
+        nvcc -arch=sm_90a -c k.cu && cuobjdump -lelf k.o && nvcc --version
+        ls "$VLLM_CUDA_COMPATIBILITY_PATH/libcuda.so.1"
+        /sbin/ldconfig -p
+    """
+    said = in_image(runtime_image(ws, target, toolchain_lock(ws, target)), script, "--user=54321")
+    assert all(words in said for words in ("sm_90a", "release 12.9", "libibverbs.so.1", "libnuma.so.1"))
+    assert "libcuda.so.1 (" not in said
