@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 from contextlib import closing
@@ -65,3 +66,24 @@ def test_kubernetes_gets_the_image_by_digest_with_no_engine_and_no_download(tiny
     assert re.fullmatch(r"registry\.example/vllm@sha256:\w{64}", pod["containers"][0]["image"])
     assert pod["containers"][0]["args"][:4] == ["--model", "acme/absent", "--revision", "v2"]
     assert pod["volumes"][1]["persistentVolumeClaim"] == {"claimName": "models", "readOnly": True}
+
+
+def test_gemma_4_on_two_a100s_gets_the_settings_that_are_known_to_work(tiny, tmp_path):
+    tiny.write("images/tiny/target.toml", (bed.ROOT / "images/cuda-a100/target.toml").read_text())
+    tiny.write("models/gemma-4-31b.toml", (bed.ROOT / "models/gemma-4-31b.toml").read_text())
+    env = {"HF_HUB_CACHE": tmp_path / "hub", "PATH": "/nonexistent"}
+    printed = tiny("serve", "--image", "tiny", "--model", "gemma-4-31b", "--print", "podman", env=env)
+    words = shlex.split(printed.stdout.replace("\\\n", ""))
+    flags = words.index("--model")
+    assert words[flags - 1].startswith("localhost/drydock/tiny:")
+    assert " ".join(words[flags:]) == (
+        "--model google/gemma-4-31B-it --tensor-parallel-size 2 --max-model-len 4096 --gpu-memory-utilization 0.85 "
+        "--enforce-eager --trust-remote-code --host 0.0.0.0 --port 8000"
+    )
+    assert set(words) >= {
+        *("--device=nvidia.com/gpu=0", "--device=nvidia.com/gpu=1", "--security-opt=label=disable", "--shm-size=10g"),
+        *("--env=HF_HOME=/hf", "--env=PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"),
+        f"--mount=type=bind,source={tmp_path / 'hub'},target=/hf/hub,readonly",
+        "--publish=127.0.0.1:8000:8000",
+    }
+    assert "drydock weights" in printed.stderr

@@ -123,6 +123,7 @@ def test_no_container_outlives_an_interrupted_run(tiny, tmp_path, sent):
         (["--only", "pinz"], "Did you mean pins?"),
         (["--only", "model-flags"], "needs a model"),
         (["--gpus", "0-3"], "not a list of devices"),
+        (["--attach", "--key", "k", "--keyless"], "not both"),
         (["--attach"], "did not come from a registry"),
     ],
 )

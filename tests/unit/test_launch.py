@@ -2,13 +2,16 @@
 
 import grp
 import socket
+from types import SimpleNamespace
 
 import pytest
 
-from drydock.adapters.engine import run_arguments
+from drydock.adapters.engine import Container, run_arguments
+from drydock.ground.build_info import BakedModel
 from drydock.ground.errors import HostError, InputError
-from drydock.ground.recipe import Recipe
-from drydock.steps.launch.model import ServedModel
+from drydock.ground.recipe import Limits, Recipe
+from drydock.steps.launch import server
+from drydock.steps.launch.model import ServedModel, baked_model
 from drydock.steps.launch.placement import NoHardwareError, place
 from drydock.steps.launch.plan import plan
 from drydock.steps.launch.server import claim
@@ -152,3 +155,26 @@ def test_a_port_in_use_is_refused():
     with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(HostError, match="is in use"):
         claim(Address(port=other.getsockname()[1]))
     assert claim(Address(port=0)).port
+
+
+def test_a_probe_that_the_engine_loses_is_no_fault_of_the_image(tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "_LAST_WORDS_SECONDS", 0)
+    engine = tmp_path / "podman"
+    engine.write_text(
+        "#!/bin/sh\n"
+        "[ $1 = exec ] && echo 'Error: database is locked' >&2 && exit 125\n"
+        """echo '[{"State": {"Running": true}}]'\n"""
+    )
+    engine.chmod(0o755)
+    running = server.Server(Container(str(engine), "c"), "python", Address(), "m", Limits(), tmp_path, 0)
+    with pytest.raises(HostError, match="database is locked"):
+        running.explain(running.await_ready().checks[0], dying=False)
+    assert "database is locked" in (tmp_path / "engine.log").read_text()
+
+
+def test_baked_weights_are_used_only_for_the_model_and_commit_that_they_are(ws):
+    config = {"Env": ["DRYDOCK_MODEL=a/b"]}
+    build = SimpleNamespace(baked_model=BakedModel(recipe="b", repository="a/b", revision="1" * 40))
+    for name, used in [("a/b", True), (f"a/b@{'1' * 40}", True), (f"a/b@{'2' * 40}", False), ("a/c", False)]:
+        assert bool(baked_model(ws, build, config, ws.project.model(name))) == used
+    assert baked_model(ws, build, {"Env": []}, None) is None

@@ -23,6 +23,7 @@ from drydock.steps.workspace import Workspace
 SERVER_LOG = "server.log"
 ENGINE_LOG = "engine.log"
 _LAST_WORDS_SECONDS = 15
+_CUT_SHORT = ("The container ended", "The probe could not start")
 _EVERY_INTERFACE = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
@@ -60,12 +61,15 @@ class Server:
     def explain(self, check: Check, *, dying: bool) -> Check:
         """A failed check, with the root cause from the server's log. A cause that lies with the host raises."""
         # vLLM answers the request that killed its engine a moment before it logs why and exits.
-        deadline = time.monotonic() + (_LAST_WORDS_SECONDS if dying else 0)
+        cut_short = check.detail.startswith(_CUT_SHORT)
+        deadline = time.monotonic() + (_LAST_WORDS_SECONDS if dying or cut_short else 0)
         while (state := self.container.state())["Running"] and time.monotonic() < deadline:
             time.sleep(0.2)
+        if cut_short and state["Running"]:
+            said = check.detail.partition(". ")[2]
+            raise HostError(f"The engine lost the probe for {check.name}, while the server ran on. {said}")
         lines, fix = [check.detail], check.fix
         if not state["Running"]:
-            cut_short = check.detail.startswith(("The container ended", "The probe could not start"))
             lines, fix = [*([] if cut_short else lines), f"The server exited with status {state['ExitCode']}."], ""
         if finding := next(iter(diagnose_container(self.container)), None):
             where = f" (line {finding.line} of {SERVER_LOG})" if finding.line else ""

@@ -19,7 +19,7 @@ from drydock.steps.launch.placement import NoHardwareError, Placement, assume, i
 from drydock.steps.launch.plan import FORCE, foresee
 from drydock.steps.launch.server import ENGINE_LOG, SERVER_LOG, append_log, log_folder
 from drydock.steps.project import ModelChoice
-from drydock.steps.release import attach_smoke
+from drydock.steps.release import attach_smoke, signer_from
 from drydock.steps.smoke import rehearsal, static
 from drydock.steps.smoke.live import Seen, check_devices, check_server
 from drydock.steps.smoke.reports import METRICS
@@ -220,6 +220,8 @@ def _validate(name: str, options: SmokeOptions) -> None:
         )
     if (options.key or options.keyless) and not options.attach:
         raise InputError("--key and --keyless sign what --attach attaches.", "Add --attach.")
+    if options.attach:
+        signer_from(options.key, options.keyless)  # A mistake here should not cost a whole run.
 
 
 def _reproduce(ws: Workspace, image: OpenImage, options: SmokeOptions) -> str:
