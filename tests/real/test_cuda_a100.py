@@ -89,7 +89,7 @@ def test_our_reading_of_kernels_agrees_with_cuobjdump(image, tmp_path):
         command = ["podman", "run", "--rm", "--network=none", f"--entrypoint={words[0]}", image, *words[1:]]
         return subprocess.run(command, capture_output=True, check=True, timeout=600).stdout
 
-    library = f"{SITE}/vllm/_C_stable_libtorch.abi3.so"
+    library = f"{SITE}/vllm/_moe_C.abi3.so"
     (tmp_path / "copy.so").write_bytes(output("cat", library))
     ours = [code for codes in kernels.modules_of(tmp_path / "copy.so") for code in codes]
     for flag, is_ptx in (("-lelf", False), ("-lptx", True)):

@@ -25,7 +25,8 @@ _FIXES = {
     "package for this image's CUDA or ROCm version.",
     r"undefined symbol|operator \S+ does not exist|compiled with different CUDA": "The package was built against "
     "another torch or CUDA. Pin the versions that it was built with.",
-    r"version .(GLIBC|GLIBCXX|CXXABI)_": "The base's C or C++ library is too old. Use a newer base.",
+    r"version .(GLIBC|GLIBCXX|CXXABI)_": "The C or C++ library that was loaded first is too old. "
+    "Use a newer base, or put a newer libstdc++ on the library path.",
     r"No module named": "Add the package that provides this module.",
     r"Permission denied|Read-only file system": "Make this path readable, or if it is a cache writable, for group 0.",
 }
