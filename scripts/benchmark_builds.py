@@ -13,6 +13,7 @@ import uv
 
 from drydock.adapters import disk
 from drydock.adapters.cache import Cache
+from drydock.adapters.engine import Engine
 from drydock.adapters.registry import pull_image, push_image
 from drydock.ground.progress import Reporter
 from drydock.steps import builds, images
@@ -170,6 +171,8 @@ def own_podman_storage(folder, base):
         f'[storage]\ndriver = "overlay"\nrunroot = "{runroot}"\ngraphroot = {json.dumps(str(folder / "storage"))}\n'
     )
     os.environ["CONTAINERS_STORAGE_CONF"] = str(settings)
+    if not Engine.find("podman").storage.is_relative_to(folder):
+        raise SystemExit("This podman does not take its storage settings from here. Is it a remote one?")
     try:
         podman("load", "--quiet", "--input", folder / "base.tar")
         yield

@@ -1,4 +1,4 @@
-# Sourced by the other scripts. Installs what is missing, and changes no configuration of the host.
+# Sourced by the other scripts. Installs what is missing, and edits no configuration of the host.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export PATH="$PWD/.venv/bin:$PATH:$PWD/.tools/bin:/usr/sbin:/sbin"
@@ -51,12 +51,24 @@ need_python() {
 }
 
 PODMAN="podman:podman runc uidmap:podman runc"
-REGISTRY="docker-registry:docker-registry:docker-distribution"
-command -v registry >/dev/null && REGISTRY="registry::"
+
+# Debian's package starts a registry on every interface when it is installed, so it is only unpacked.
+need_registry() {
+    command -v docker-registry >/dev/null || command -v registry >/dev/null && return 0
+    command -v apt-get >/dev/null || { need_programs "registry::docker-distribution"; return; }
+    local work
+    work=$(mktemp -d)
+    mkdir -p "$work/lists/partial" .tools/bin
+    local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
+    (cd "$work" && "${apt[@]}" update && "${apt[@]}" download docker-registry && dpkg-deb -x docker-registry_*.deb .) >&2
+    mv "$work/usr/bin/docker-registry" .tools/bin/
+    rm -rf "$work"
+}
 
 # An engine, a registry and, where the distribution has it, the tool that bootstraps a base.
 need_pipeline() {
-    need_programs "git:git:git" "$REGISTRY"
+    need_programs "git:git:git"
+    need_registry
     command -v apt-get >/dev/null && need_programs "mmdebstrap:mmdebstrap debian-archive-keyring:"
     if [ "${1:-}" = podman ] || ! docker info >/dev/null 2>&1; then
         need_programs "$PODMAN"

@@ -112,9 +112,9 @@ def test_prune_keeps_what_the_latest_build_uses(tiny, tiny_index, tmp_path):
         built[version] = tiny.json("build", "--target", "other")
     planned = tiny.json("prune", "--dry-run")
     assert store_of(tiny).image(built["1.0"]["digest"])
-    done = tiny.json("prune")
-    assert done["freed_bytes"] == planned["freed_bytes"] > 0
-    assert built["1.0"]["image"] in done["engine_images"]
+    tiny.folder = tiny.folder.rename(tmp_path / "moved")
+    assert tiny.json("prune", env={"PATH": ""})["freed_bytes"] == planned["freed_bytes"] > 0
+    assert built["1.0"]["image"] in tiny.json("prune")["engine_images"]
     assert not store_of(tiny).image(built["1.0"]["digest"])
     assert tiny("build", "--target", "other").stderr == ""
     subprocess.run(["podman", "rmi", built["2.0"]["image"]], check=True, capture_output=True)

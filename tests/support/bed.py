@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import socket
 import subprocess
 import time
@@ -69,7 +70,7 @@ def registry(folder, http="", more=""):
         f"version: 0.1\nstorage:\n  filesystem:\n    rootdirectory: {folder / 'data'}\n"
         f"  delete:\n    enabled: true\nhttp:\n  addr: 127.0.0.1:{port}\n{http}\n{more}\n"
     )
-    program = "docker-registry" if Path("/usr/bin/docker-registry").exists() else "registry"
+    program = shutil.which("docker-registry") or "registry"
     with daemon([program, "serve", folder / "config.yml"], folder / "log"):
         wait_until(lambda: listening(port), "the registry")
         yield f"127.0.0.1:{port}"

@@ -11,6 +11,7 @@ import pytest
 from drydock.cli import namespace
 from scripts.schemas import schemas
 from tests.support import bed
+from tests.support.candidates import program
 from tests.support.tiny import TARGET
 
 NO_ENGINE = {"PATH": "", "DRYDOCK_ENGINE": ""}
@@ -41,6 +42,9 @@ def test_help_imports_nothing_heavy():
         ("build --target x --builder pak", "Did you mean pack?"),
         ("build", "Name a target"),
         ("diff --old x", "--new"),
+        ("--help biuld", "Did you mean build?"),
+        ("prune -- --dry-run", "--dry-run"),
+        ("base --mirror http://me:pw@127.0.0.1:1/", "holds a login"),
     ],
 )
 def test_bad_input_is_status_2_with_no_traceback(drydock, words, said):
@@ -84,6 +88,28 @@ def test_init_overwrites_nothing_and_invoke_is_the_same_program(drydock):
     invoke = [sys.executable, "-m", "invoke", *words]
     done = subprocess.run(invoke, cwd=drydock.folder / "models", env=os.environ | drydock.env, capture_output=True)
     assert json.loads(done.stdout) == json.loads(drydock(*words, env=NO_ENGINE).stdout)
+
+
+def test_invokes_own_dry_flag_is_refused(drydock):
+    invoke = [sys.executable, "-m", "invoke", "prune", "--dry"]
+    done = subprocess.run(
+        invoke, cwd=bed.ROOT, env=os.environ | drydock.env | NO_ENGINE, capture_output=True, text=True
+    )
+    assert (done.returncode, "--dry-run" in done.stderr) == (2, True)
+
+
+def test_prune_leaves_a_folder_that_was_someone_elses(drydock):
+    mine = drydock.write("disk/weights/model.safetensors", "mine")
+    drydock("targets", "--cache", "disk", status=None)
+    assert "Nothing was removed" in drydock("prune", "--all", "--cache", "disk", env=NO_ENGINE, status=2).stderr
+    assert mine.read_text() == "mine"
+
+
+def test_an_engine_that_is_too_old_is_refused(drydock, tmp_path):
+    host = {"security": {"rootless": False}, "arch": "amd64"}
+    info = {"host": host, "version": {"Version": "3.4.4"}, "store": {"graphRoot": "/"}}
+    program(tmp_path / "bin", "podman", f"print({json.dumps(info)!r})")
+    assert "podman 3.4.4 is too old" in drydock("base", env={"PATH": tmp_path / "bin"}, status=3).stderr
 
 
 def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines():

@@ -57,6 +57,14 @@ def test_a_locked_digest_fixes_the_base(a100):
     assert f"debian:12-slim@{lock_digest} AS os" in containerfile(a100)
 
 
+def test_a_block_on_one_line_swallows_nothing(a100):
+    blocks = "".join(
+        f"{{% block {name} %}}RUN x{{% endblock %}}" for name in ("os_steps", "runtime_steps", "after_wheels")
+    )
+    a100.write("templates/base.j2", '{% extends "drydock/base.j2" %}' + blocks)
+    assert containerfile(a100).splitlines().count("RUN x") == 3
+
+
 def test_a_child_target_inherits_a_template_and_a_project_may_extend_a_shipped_one(a100, ws):
     a100.write("templates/cuda.j2", '{% extends "drydock/cuda.j2" %}{% block os_steps %}RUN company\n{% endblock %}')
     a100.write(
@@ -75,6 +83,8 @@ def test_a_child_target_inherits_a_template_and_a_project_may_extend_a_shipped_o
         ('{% extends "cuda.j2" %}{% block os_steps %}{{ tagret }}{% endblock %}', "'tagret' is undefined"),
         ('{% extends "nvidia.j2" %}', "no template called 'nvidia.j2'"),
         ("\n{% block %}", "Containerfile.j2, line 2"),
+        ('{% extends "cuda.j2" %}\nRUN lost', "'RUN lost' is outside any block"),
+        ('{% extends "cuda.j2" %}{% block os_steps %}{{ "a" + 1 }}{% endblock %}', "Can't render"),
         ("FROM debian\n", "must extend"),
     ],
 )
@@ -90,6 +100,7 @@ def test_a_bad_template_is_named(a100, template, words):
         ('description = "a\\nRUN b"', "description"),
         ('os_packages = ["a; b"]', "os_packages"),
         ('base = "a AS b"', "base"),
+        ('[env]\nPATH = "$PATH:/opt/x"', "env.PATH"),
     ],
 )
 def test_text_that_would_become_an_instruction_is_refused_by_name(a100, text, key):

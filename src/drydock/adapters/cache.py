@@ -13,6 +13,13 @@ from drydock.adapters import disk
 # A file whose hash was checked gets this time stamp. Any later write moves it, and the file is hashed again.
 _VERIFIED_NS = 10**18
 
+HASHED = ("files", "oci/sha256", "facts")
+"""Each file in these is named by a sha256."""
+WORKING = ("tmp", "sources", "weights", "compiled")
+"""What is in these can be made again."""
+RECORDS = ("layers", "runtimes", "built", "metadata", "repodata", "latest")
+FOLDERS = (*HASHED, *WORKING, *RECORDS, "copies")
+
 
 class Blobs:
     """Files kept under their sha256, which may be given with or without `sha256:`."""
@@ -53,6 +60,14 @@ class Cache:
         self.root = root
         self.files = Blobs(root / "files")
         """Downloads and built wheels."""
+
+    def claim(self) -> bool:
+        """Whether FOLDERS are drydock's to empty: they are if none was here when drydock first came."""
+        marker = self.root / ".drydock-cache"
+        if not marker.exists() and not any((self.root / name).exists() for name in FOLDERS):
+            self.root.mkdir(parents=True, exist_ok=True)
+            marker.touch()
+        return marker.exists()
 
     def folder(self, *parts: str) -> Path:
         path = self.root.joinpath(*parts)

@@ -44,10 +44,9 @@ class _Hashing:
 
 
 class LayerWriter:
-    """Takes a layer's tar. `blob` and `tar_size` are set once the `with` block has ended."""
+    """Takes a layer's tar. `blob` is set once the `with` block has ended."""
 
     blob: oci.Blob
-    tar_size: int
 
     def __init__(self, sink: Sink) -> None:
         self.write = sink.write
@@ -79,7 +78,6 @@ class Store:
             self.blobs.adopt(scratch / "layer", stored.digest)
         media_type = f"{oci.LAYER}+{compression}" if compression else oci.LAYER
         writer.blob = oci.Blob(media_type, stored.digest, stored.size, tar.digest)
-        writer.tar_size = tar.size
 
     @contextmanager
     def open_layer(self, digest: str) -> Iterator[IO[bytes]]:

@@ -14,15 +14,17 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from drydock.ground.errors import DrydockError, HostError
+from drydock.ground.errors import DrydockError, HostError, InputError
 
 if TYPE_CHECKING:
     from drydock.steps.workspace import Workspace
 
 INTERRUPTED = 130
+_FLAGS_FIX = "Give each flag in full, such as --dry-run, and before any `--`."
 
 _COMMON = {
     "json": (False, "Print one JSON object on stdout."),
@@ -48,9 +50,16 @@ def command(*, uses_cache: bool = True, **flag_help: str) -> Callable[[Body], Ta
     """Declare a command. After the workspace, each parameter is a flag; one that defaults to None may repeat."""
 
     def declare(body: Body) -> Task[Any]:
-        def task(_context: object, **flags: Any) -> None:
+        def task(context: Context, /, **flags: Any) -> None:
             common = {name: flags.pop(name, default) for name, (default, _) in _COMMON.items()}
-            if status := _execute(lambda ws: body(ws, **flags), common, uses_cache):
+
+            def run(ws: Workspace) -> Outcome:
+                # invoke takes these for itself, and `prune --dry` would then really prune.
+                if context.config.run.dry or context.remainder:
+                    raise InputError(f"drydock does not take {context.remainder or '--dry'} there.", _FLAGS_FIX)
+                return body(ws, **flags)
+
+            if status := _execute(run, common, uses_cache):
                 raise Exit(code=status)
 
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD

@@ -33,6 +33,14 @@ class _Program(Program):
             for arg in super().core_args()
         ]
 
+    def parse_cleanup(self) -> None:
+        try:
+            super().parse_cleanup()
+        except ParseError:
+            name = self.args.help.value
+            sys.stderr.write(f"error: There is no command called {name!r}. {suggest(name, namespace.task_names)}\n")
+            raise SystemExit(InputError.exit_code) from None
+
     def parse_tasks(self) -> None:
         try:
             super().parse_tasks()

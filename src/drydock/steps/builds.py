@@ -5,6 +5,7 @@ from pathlib import Path
 from drydock.adapters import disk
 from drydock.ground import files, oci
 from drydock.ground.build_info import BuildInfo
+from drydock.ground.errors import InputError
 from drydock.ground.evidence import SmokeResult
 from drydock.steps.workspace import Workspace
 
@@ -24,7 +25,8 @@ def every(ws: Workspace) -> list[BuildInfo]:
 
 
 def latest(ws: Workspace, target: str) -> BuildInfo | None:
-    builds = [build for build in _matching(ws, f"{target}-{_SHORT}.json") if build.target == target]
+    # A damaged file is an error here, or an older build would pass for the latest.
+    builds = [read(path) for path in ws.project.manifests.glob(f"{target}-{_SHORT}.json")]
     return max(builds, key=lambda build: build.built_at, default=None)
 
 
@@ -50,4 +52,11 @@ def add_smoke(ws: Workspace, result: SmokeResult) -> BuildInfo | None:
 
 
 def _matching(ws: Workspace, pattern: str) -> list[BuildInfo]:
-    return [read(path) for path in ws.project.manifests.glob(pattern)]
+    """One of these files may be damaged without stopping work on the others."""
+    found = []
+    for path in ws.project.manifests.glob(pattern):
+        try:
+            found.append(read(path))
+        except InputError as error:
+            ws.report.warn(f"Passing over {error.message.splitlines()[0]}")
+    return found

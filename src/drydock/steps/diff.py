@@ -39,7 +39,8 @@ class _Side:
 def diff(ws: Workspace, old: str, new: str) -> Difference:
     if not old or not new:
         raise InputError("Name both images, with --old and --new.")
-    before, after = _side(ws, old), _side(ws, new)
+    local = images.local_build(ws, new) or images.local_build(ws, old)
+    before, after = (_side(ws, name, local.platform if local else "linux/amd64") for name in (old, new))
     held = {layer.digest for layer in before.layers}
     pulled = layers_to_pull(before.layers, after.layers)
     return Difference(
@@ -74,7 +75,7 @@ def _changes(old: BuildInfo, new: BuildInfo) -> list[Change]:
     return changes
 
 
-def _side(ws: Workspace, name: str) -> _Side:
+def _side(ws: Workspace, name: str, platform: str) -> _Side:
     if build := images.local_build(ws, name):
         return _Side(build.digest, build.layers, build)
     if not images.is_remote(name):
@@ -84,7 +85,7 @@ def _side(ws: Workspace, name: str) -> _Side:
     from drydock.adapters.registry import pull_image
     from drydock.steps.release import fetch_build_info
 
-    image = pull_image(ws.store, name, "linux/amd64", ws.report, layers=False)
+    image = pull_image(ws.store, name, platform, ws.report, layers=False)
     if not image:
         raise InputError(f"The registry has no {name}.")
     build = builds.with_digest(ws, image.digest) or fetch_build_info(ws, name)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from drydock.adapters.engine import EngineImage, transfer
 from drydock.ground import oci
+from drydock.ground import reference as references
 from drydock.ground.build_info import TARGET_LABEL, BuildInfo
-from drydock.ground.errors import InputError, suggest
+from drydock.ground.errors import HostError, InputError, suggest
 from drydock.ground.model import fingerprint
 from drydock.steps import builds
 from drydock.steps.workspace import Workspace
@@ -39,7 +40,7 @@ def cache_mark(ws: Workspace) -> str:
 
 def load(ws: Workspace, image: oci.Image, reference: str) -> str:
     """Make sure that the engine has this very image under `reference`."""
-    with ws.cache.lock(f"load-{oci.short(image.digest)}"):
+    with ws.cache.lock(f"load-{oci.short(image.digest)}", waiting=lambda: ws.report.info(f"Waiting for {reference}.")):
         if not transfer.holds(ws.engine, reference, image):
             with ws.report.task(f"Loading {reference} into {ws.engine.name}"):
                 transfer.load(ws.engine, ws.store, image, reference)
@@ -91,9 +92,12 @@ def open_image(ws: Workspace, name: str) -> OpenImage:
         if not transfer.holds(engine, build.image, image):
             load(ws, stored(ws, build), build.image)
         reference, digest = build.image, build.digest
-    elif (found := engine.inspect(name)) and not (found.repo_digests and is_remote(name) and _is_ours(found)):
+    elif found := engine.inspect(name):
         build = _build_copied_by(ws, found)
         reference, digest = name, build.digest if build else _engine_digest(found, name)
+        if published := _published_as(ws, name, found):
+            digest, remote = published, f"{references.parse(name).repository}@{published}"
+            build = builds.with_digest(ws, digest)
     else:
         reference, digest, remote = _pull(ws, name)
         build = builds.with_digest(ws, digest)
@@ -107,9 +111,20 @@ def is_remote(name: str) -> bool:
     return "/" in name and not name.startswith("localhost/")
 
 
-def _is_ours(found: EngineImage) -> bool:
-    """For these the registry is asked, so that evidence names the digest which the tag has now."""
-    return TARGET_LABEL in (found.config.get("Labels") or {})
+def _published_as(ws: Workspace, name: str, found: EngineImage) -> str | None:
+    """The registry's digest for one of drydock's images, if the engine holds that very image under this name."""
+    from drydock.adapters.registry import pull_image
+
+    if not (is_remote(name) and found.repo_digests and TARGET_LABEL in (found.config.get("Labels") or {})):
+        return None
+    try:
+        image = pull_image(ws.store, name, found.platform, ws.report, layers=False)
+    except HostError:
+        return None
+    if image and not found.is_copy_of(image):
+        ws.report.warn(f"{ws.engine.name}'s {name} is not the registry's. Using the local one; pull it for the other.")
+        return None
+    return image.digest if image else None
 
 
 def _build_copied_by(ws: Workspace, found: EngineImage) -> BuildInfo | None:
@@ -127,7 +142,6 @@ def _engine_digest(found: EngineImage, name: str) -> str:
 
 def _pull(ws: Workspace, name: str) -> tuple[str, str, str]:
     from drydock.adapters.registry import pull_image
-    from drydock.ground.reference import parse
 
     if not is_remote(name):
         raise InputError(f"{name!r} is not a target, or an image in {ws.engine.name}.", _near(ws, name))
@@ -135,7 +149,7 @@ def _pull(ws: Workspace, name: str) -> tuple[str, str, str]:
     if not image:
         raise InputError(f"Neither {ws.engine.name} nor the registry has {name}.")
     reference = load(ws, image, f"{NAMESPACE}-pulled:{oci.short(image.digest)}")
-    return reference, image.digest, f"{parse(name).repository}@{image.digest}"
+    return reference, image.digest, f"{references.parse(name).repository}@{image.digest}"
 
 
 def _near(ws: Workspace, name: str) -> str:

@@ -2,21 +2,20 @@
 
 import json
 import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from drydock.adapters import disk
+from drydock.adapters import cache, disk
 from drydock.ground import oci
 from drydock.ground.build_info import BuildInfo
-from drydock.ground.errors import HostError
+from drydock.ground.errors import HostError, InputError
 from drydock.ground.lock import Lock
 from drydock.ground.model import fingerprint
 from drydock.steps import builds, images
 from drydock.steps.workspace import Workspace
 
-_WORKING_FOLDERS = ("tmp", "sources", "weights", "compiled")
-"""Nothing in these outlives a command, or all of it can be made again."""
+_COMPILER_CACHE = "ccache"
+_MANIFEST_BYTES = 64 * 1024
 
 
 @dataclass
@@ -28,61 +27,71 @@ class Pruned:
 
 def keep(ws: Workspace, build: BuildInfo, lock: Lock) -> None:
     """Note what a build uses. The note is in the cache because other projects may share it."""
-    stored = [images.stored(ws, build, whole=False)]
-    if build.runtime and (runtime := ws.store.image(build.runtime.digest, whole=False)):
-        stored.append(runtime)
-    hashes = {digest.removeprefix("sha256:") for image in stored for digest in image.blob_digests}
-    hashes |= (
-        {w.sha256 for w in lock.wheels} | {p.sha256 for p in lock.toolchain} | {w.sha256 for w in build.built_wheels}
-    )
-    note = {"manifest": str(builds.path_of(ws, build)), "hashes": sorted(hashes)}
+    note = {"manifest": str(builds.path_of(ws, build)), "hashes": sorted(_used_by(ws, build, lock))}
     name = fingerprint([str(ws.project.root), build.target])
     disk.write_text(ws.cache.folder("latest") / name, json.dumps(note))
 
 
 def prune(ws: Workspace, *, everything: bool = False, dry_run: bool = False) -> Pruned:
+    root = ws.cache.root
+    if not ws.cache.claim():
+        raise InputError(
+            f"{root} had folders such as files/ or tmp/ before drydock used it, so they may not be drydock's.",
+            "Nothing was removed. Give drydock a folder of its own with DRYDOCK_CACHE.",
+        )
     with ws.using_cache(alone=True):
-        notes = {path: json.loads(path.read_text()) for path in ws.cache.folder("latest").glob("[!.]*")}
-        live = {path for path, note in notes.items() if not everything and Path(note["manifest"]).exists()}
-        kept = {sha256 for path in live for sha256 in notes[path]["hashes"]}
-        result = Pruned(engine_images=list(_unused_engine_images(ws, kept)))
-        doomed = [path for path in notes if path not in live]
-        for folder in (ws.cache.files.root, ws.store.blobs.root, ws.cache.root / "facts"):
-            for path in folder.glob("*"):
-                if path.name in kept:
-                    result.kept_bytes += path.stat().st_size
-                else:
-                    doomed.append(path)
-        for name in (
-            *_WORKING_FOLDERS,
-            *(("layers", "runtimes", "built", "metadata", "repodata") if everything else ()),
-        ):
-            doomed += (ws.cache.root / name).glob("*")
-        result.freed_bytes = sum(map(_size, doomed))
+        kept = set() if everything else _in_use(ws)
+        hashed = [path for name in cache.HASHED for path in (root / name).glob("*")]
+        doomed = [path for path in hashed if path.name not in kept]
+        for name in (*cache.WORKING, *(cache.RECORDS if everything else ())):
+            doomed += (path for path in (root / name).glob("*") if everything or path.name != _COMPILER_CACHE)
+        result = Pruned(sum(map(_size, doomed)), sum(_size(path) for path in hashed if path.name in kept))
+        # An engine's copy can outlast its manifest, if it is in use or the engine is down, so its tag is noted.
+        tags = {oci.short(p.name) for p in doomed if p.parent == ws.store.blobs.root and _size(p) < _MANIFEST_BYTES}
+        tags |= {path.name for path in (root / "copies").glob("*")}
+        tags -= {oci.short(sha256) for sha256 in kept}
+        result.engine_images = _engine_images(ws, tags)
         if not dry_run:
+            for tag in tags:
+                (ws.cache.folder("copies") / tag).touch()
             for path in doomed:
                 _remove(path)
-            # One at a time, and not by force: an image that a container uses stays.
-            names, result.engine_images = result.engine_images, []
-            for name in names:
-                if not ws.engine.call("rmi", name, timeout=900, check=False).returncode:
-                    result.engine_images.append(name)
+            result.engine_images = [name for name in result.engine_images if _remove_copy(ws, name)]
     return result
 
 
-def _unused_engine_images(ws: Workspace, kept: set[str]) -> Iterator[str]:
-    """Only copies of what this cache holds. Another cache may be using the same engine."""
+def _used_by(ws: Workspace, build: BuildInfo, lock: Lock | None) -> set[str]:
+    digests = [build.digest, *([build.runtime.digest] if build.runtime else [])]
+    stored = filter(None, (ws.store.image(digest, whole=False) for digest in digests))
+    hashes = {digest.removeprefix("sha256:") for image in stored for digest in image.blob_digests}
+    hashes |= {wheel.sha256 for wheel in build.built_wheels}
+    return hashes | ({w.sha256 for w in lock.wheels} | {p.sha256 for p in lock.toolchain} if lock else set())
+
+
+def _in_use(ws: Workspace) -> set[str]:
+    notes = [json.loads(path.read_text()) for path in ws.cache.folder("latest").glob("[!.]*")]
+    hashes = {sha256 for note in notes if Path(note["manifest"]).exists() for sha256 in note["hashes"]}
+    # This project may have been moved or copied since its notes were written.
+    for name in ws.project.target_names():
+        if build := builds.latest(ws, name):
+            hashes |= _used_by(ws, build, ws.project.lock(name))
+    # A wheel that was compiled here may have taken hours, whether or not an image has it yet.
+    return hashes | {json.loads(path.read_text())["sha256"] for path in ws.cache.folder("built").glob("[!.]*.json")}
+
+
+def _engine_images(ws: Workspace, tags: set[str]) -> list[str]:
+    """Only what came from this cache. Another may be using the same engine."""
     try:
         listed = ws.engine.call("images", "--format", "{{.Repository}}:{{.Tag}}").stdout.split()
     except HostError:
-        return
-    unused = {oci.short(path.name) for path in ws.store.blobs.root.glob("*") if path.name not in kept}
-    for name in listed:
-        # A stage that is only a step on the way to a runtime stage can always be made again.
-        interim = name.startswith(f"{images.NAMESPACE}-os:{images.cache_mark(ws)}")
-        interim |= name.startswith(f"{images.NAMESPACE}-building:{images.cache_mark(ws)}")
-        if interim or (name.startswith(images.NAMESPACE) and name.rpartition(":")[2] in unused):
-            yield name
+        return []
+    ours = ((name, name.rpartition(":")[2]) for name in listed if name.startswith(images.NAMESPACE))
+    return [name for name, tag in ours if tag in tags or tag.startswith(images.cache_mark(ws))]
+
+
+def _remove_copy(ws: Workspace, name: str) -> bool:
+    """Not by force: an image that a container uses stays."""
+    return not ws.engine.call("rmi", name, timeout=900, check=False).returncode
 
 
 def _size(path: Path) -> int:

@@ -1,9 +1,10 @@
 """Renders a target's Containerfile."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import jinja2
+from jinja2 import nodes
 from jinja2.sandbox import SandboxedEnvironment
 
 from drydock.adapters import disk
@@ -55,6 +56,11 @@ def render(
     parent: str | None = None,
 ) -> str:
     """The whole Containerfile, or some of its `stages`. A single stage may start from a ready `parent` image."""
+    if "PATH" in target.env and "/opt/python/bin" not in target.env["PATH"].split(":"):
+        raise InputError(
+            f"{target.name}: env.PATH would hide vLLM. Values are literal, so $PATH is not expanded.",
+            'Extend it in a template, with `ENV PATH="$PATH:..."` in the runtime_steps block.',
+        )
     parents = {"os": base or base_reference(target, lock), "runtime": "os", "image": "runtime"}
     if parent:
         parents = dict.fromkeys(parents, parent)
@@ -128,19 +134,27 @@ def _render(
         raise InputError(f"{error.filename}, line {error.lineno}: {error.message}") from None
     except jinja2.TemplateNotFound as error:
         raise InputError(f"{name}: there is no template called {error.name!r}.") from None
-    except (jinja2.TemplateError, RecursionError) as error:
+    except (jinja2.TemplateError, RecursionError, TypeError, ValueError, ArithmeticError, LookupError) as error:
         raise InputError(f"Can't render {name} for {target.name}: {error}") from None
     if "image" in stages and " AS image" not in text:
-        raise InputError(
-            f"{name} must extend a shipped template.", f'Start it with {{% extends "{target.accelerator}.j2" %}}.'
-        )
-    _refuse_unknown_blocks(environment, name)
+        fix = f'Start it with {{% extends "{target.accelerator}.j2" %}}.'
+        raise InputError(f"{name} must extend a shipped template.", fix)
+    _blocks_of(name, lambda wanted: environment.parse((load(wanted) or [""])[0]))
     return text
 
 
-def _refuse_unknown_blocks(environment: jinja2.Environment, name: str) -> None:
-    """Jinja drops a misspelt block in silence, and with it the user's steps."""
-    known = environment.get_template("base.j2").blocks
-    for block in environment.get_template(name).blocks:
-        if block not in known:
-            raise InputError(f"{name}: there is no block called {block!r}.", suggest(block, known))
+def _blocks_of(name: str, parse: Callable[[str], nodes.Template]) -> set[str]:
+    """The blocks that a child of this template may fill. Jinja drops all else in a child, with the user's steps."""
+    tree = parse(name)
+    blocks = {block.name for block in tree.find_all(nodes.Block)}
+    extends = tree.find(nodes.Extends)
+    if not extends or not isinstance(extends.template, nodes.Const):
+        return blocks
+    known = _blocks_of(extends.template.value, parse)
+    for node in tree.body:
+        if isinstance(node, nodes.Block) and node.name not in known:
+            raise InputError(f"{name}: there is no block called {node.name!r}.", suggest(node.name, known))
+        texts = node.find_all(nodes.TemplateData) if isinstance(node, nodes.Output) else ()
+        if stray := next((line for text in texts for line in _instructions(text.data)), None):
+            raise InputError(f"{name}: {stray!r} is outside any block.", "Put it in one, such as runtime_steps.")
+    return known | blocks

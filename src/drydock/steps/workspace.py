@@ -50,5 +50,6 @@ class Workspace:
     def using_cache(self, *, alone: bool = False) -> Iterator[None]:
         """Keep `prune` out for the length of a command. `prune` itself asks to be alone."""
         message = "Waiting for other drydock commands to finish." if alone else "Waiting for `prune` to finish."
+        self.cache.claim()
         with self.cache.lock("cache", shared=not alone, waiting=lambda: self.report.info(message)):
             yield

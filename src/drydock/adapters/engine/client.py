@@ -1,6 +1,7 @@
 """One class for both engines."""
 
 import json
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ SLOW = 4 * 3600
 """Seconds allowed for building, pulling or copying an image."""
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_OLDEST = {"podman": (4, 1), "docker": (20, 10)}
 _ENGINE_FAILED = 125
 
 
@@ -60,7 +62,10 @@ class Engine:
         problems = []
         for name in (name for name in ENGINES if name == wanted or not wanted):
             try:
-                return cls._connect(name)
+                engine = cls._connect(name)
+                if engine.release >= (oldest := _OLDEST[engine.name]):
+                    return engine
+                problems.append(f"{engine.name} {engine.version} is too old: drydock needs {oldest[0]}.{oldest[1]}.")
             except HostError as error:
                 problems.append(error.message)
         raise HostError(
@@ -85,6 +90,10 @@ class Engine:
         rootless = "name=rootless" in (info.get("SecurityOptions") or [])
         platform = f"linux/{_ARCHITECTURES.get(info['Architecture'], info['Architecture'])}"
         return cls("docker", program, info["ServerVersion"], rootless, platform, Path(info["DockerRootDir"]), info)
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in re.findall(r"\d+", self.version)[:2])
 
     def call(self, *arguments: str | Path, timeout: float = QUICK, check: bool = True) -> process.Completed:
         return process.run([self.program, *arguments], timeout=timeout, check=check)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
@@ -34,7 +35,8 @@ def build(engine: Engine, context: Path, tag: str, platform: str, *, network: bo
     else:
         # By name only, so that a proxy's password stays out of argv. Docker keeps these out of the history.
         options += ["--progress=plain", *(f"--build-arg={name}" for name in _PROXIES if network and name in os.environ)]
-    env = {**os.environ, "DOCKER_BUILDKIT": "1"}
+    # A builder in a container of its own would neither see the daemon's images nor hand it the result.
+    env = {name: value for name, value in os.environ.items() if name != "BUILDX_BUILDER"} | {"DOCKER_BUILDKIT": "1"}
     return process.run([engine.program, "build", *options, "."], timeout=SLOW, check=False, cwd=context, env=env)
 
 
@@ -133,6 +135,8 @@ def _piped(argv: list[str], end: str) -> Iterator[IO[bytes]]:
         child = subprocess.Popen(argv, **streams)
         pipe = getattr(child, end)
         broken: Exception | None = None
+        deadline = threading.Timer(SLOW, child.kill)
+        deadline.start()
         try:
             try:
                 yield pipe
@@ -142,8 +146,9 @@ def _piped(argv: list[str], end: str) -> Iterator[IO[bytes]]:
                 broken = error
             with suppress(BrokenPipeError):
                 pipe.close()
-            child.wait(SLOW)
+            child.wait()
         finally:
+            deadline.cancel()
             child.kill()
             child.wait()
         if child.returncode or broken:

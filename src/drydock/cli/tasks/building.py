@@ -18,6 +18,7 @@ BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The loc
 
 
 @command(
+    uses_cache=False,
     target=TARGET,
     check="Write nothing, and exit 1 if a Containerfile is out of date.",
     context="Write a whole build context, wheels included, into this new folder.",
@@ -36,8 +37,11 @@ def render(ws: Workspace, target: str = "", check: bool = False, context: str = 
 
         if check or len(targets) > 1:
             raise InputError("--context takes one target, and no --check.")
-        write_context(ws, targets[0], Path(context).absolute(), base)
+        with ws.using_cache():
+            write_context(ws, targets[0], Path(context).absolute(), base)
         return Outcome({"context": context}, [f"Wrote a build context to {context}"])
+    if base:
+        raise InputError("--base goes with --context.", "To change the Containerfile's base, edit target.toml.")
     rows = [
         {
             "name": one.name,
@@ -122,6 +126,7 @@ def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
     from drydock.steps.workspace import setting
 
     image = bootstrap(ws, setting("DEBIAN_MIRROR", mirror) or "", platform)
+    ws.report.info("A target that was built on an earlier bootstrap moves to this one with `lock --upgrade base`.")
     return Outcome({"image": image}, [image])
 
 

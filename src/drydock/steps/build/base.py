@@ -11,6 +11,7 @@ from drydock.ground import files
 from drydock.ground.errors import HostError, InputError, one_of
 from drydock.ground.lock import Lock
 from drydock.ground.model import Model, fingerprint
+from drydock.ground.secrecy import holds_login
 from drydock.ground.target import DEFAULT_BASE, ImageName, Target
 from drydock.steps.render import base_reference
 from drydock.steps.workspace import Workspace, setting
@@ -77,6 +78,10 @@ def check_platform(ws: Workspace, target: Target) -> None:
 
 def bootstrap(ws: Workspace, mirror: str = "", platform: str = "") -> str:
     """Make a minimal Debian from the package archive alone, and import it into the engine."""
+    if holds_login(mirror):
+        raise InputError("The mirror's address holds a login, which would end up in the image.", "Use one without.")
+    if mirror:
+        ws.report.warn("With a mirror, only the main suite is used: the base gets no fixes between point releases.")
     engine = ws.engine
     platform = one_of("platform", platform or engine.platform, ("linux/amd64", "linux/arm64"))
     program = process.require("mmdebstrap", "Install it: apt-get install mmdebstrap debian-archive-keyring")

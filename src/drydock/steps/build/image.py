@@ -1,6 +1,7 @@
 """From a target to an image in the store and its build-info."""
 
 import copy
+import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -125,10 +126,13 @@ def write_context(ws: Workspace, target: Target, folder: Path, base: str | None 
         raise InputError(f"{folder} is not an empty folder.", "Name a new folder for the context.")
     lock = _own_lock(ws, target, base)
     _, groups = _wheels(ws, target, lock, BuildOptions(base=base))
-    context.add_own_files(ws, target, folder)
-    context.add_runtime(ws, lock, folder)
-    _add_wheels(ws, target, lock, groups, folder)
-    context.write(folder / "Containerfile", render(ws.project, target, lock, base=bases.override(base)).encode())
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    context.add_own_files(ws, target, partial)
+    context.add_runtime(ws, lock, partial)
+    _add_wheels(ws, target, lock, groups, partial)
+    context.write(partial / "Containerfile", render(ws.project, target, lock, base=bases.override(base)).encode())
+    partial.replace(folder)
 
 
 def _own_lock(ws: Workspace, target: Target, base: str | None) -> Lock:

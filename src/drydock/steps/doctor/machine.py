@@ -15,7 +15,6 @@ from drydock.ground.target import Target
 from drydock.steps.workspace import Workspace
 
 GIB = 2**30
-_OLDEST = {"podman": (4, 1), "docker": (20, 10)}
 _DOCKER_READS_ZSTD = (23,)
 # Bytes for each byte of wheel, as measured on the CUDA images: wheels and layers in the cache, files in the engine.
 _IN_CACHE, _IN_ENGINE = 1.8, 2.2
@@ -23,15 +22,12 @@ _WITHOUT_A_LOCK = 5 * GIB
 
 
 def check_engine(engine: Engine, target: Target | None) -> Check:
-    name, version = "host-engine", tuple(int(part) for part in re.findall(r"\d+", engine.version)[:2])
+    name = "host-engine"
     found = f"{engine.name} {engine.version}{', rootless' if engine.rootless else ''}"
-    if version < (oldest := _OLDEST[engine.name]):
-        fix = f"Upgrade {engine.name} to {oldest[0]}.{oldest[1]} or later."
-        return Check(name=name, status="fail", detail=f"{found} is too old.", fix=fix)
     if target and target.platform != engine.platform:
         detail = f"{found} runs {engine.platform}, and {target.name} is for {target.platform}."
         return Check(name=name, status="warn", detail=detail, fix=f"Build and serve on a {target.platform} host.")
-    if engine.name == "docker" and version < _DOCKER_READS_ZSTD:
+    if engine.name == "docker" and engine.release < _DOCKER_READS_ZSTD:
         detail = f"{found} can't pull zstd layers."
         return Check(name=name, status="warn", detail=detail, fix="Upgrade to Docker 23, or build with gzip layers.")
     return Check(name=name, status="pass", detail=found)
