@@ -82,7 +82,7 @@ def check_selinux(host: Host) -> Check:
 def check_weights_folder(host: Host, engine: Engine, folder: Path) -> Check:
     name, kind = "host-hub-cache", host.file_system(folder)
     if not (kind.startswith("nfs") and engine.name == "podman" and engine.rootless):
-        return Check(name=name, status="pass", detail=f"{folder} is on {kind}." if kind else str(folder))
+        return Check(name=name, status="pass", detail=f"The Hub cache is on {kind or 'an unknown file system'}.")
     return Check(
         name=name,
         # The NFS server sees a subordinate UID, which has only the rights of everyone.
