@@ -127,7 +127,9 @@ def test_vllms_cmake_finds_cuda_and_torch(project):
 
 def test_a_torch_extension_compiles_for_the_targets_architecture(project):
     repos.write(project.folder / "kernel", KERNEL)
-    extend_a100(project, '[sources.kernel]\npath = "kernel"')
+    # With vLLM's build requirements it shares vLLM's environment, which saves the disk a second one.
+    same = '["cmake", "setuptools<81", "setuptools-scm"]'
+    extend_a100(project, f'[sources.kernel]\npath = "kernel"\nbuild_requires = {same}')
     (built,) = project.json("wheel", "--target", "patched")["wheels"]
     with zipfile.ZipFile(built["path"]) as wheel:
         (library,) = [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
