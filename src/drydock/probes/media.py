@@ -14,7 +14,7 @@ from typing import Any
 RATE = 16000
 COLOURS = {"red": (230, 20, 20), "green": (20, 170, 40), "blue": (20, 40, 230)}
 
-# Each key names a file in speech/, spoken by `espeak-ng -v en-us -s 140` and resampled to 16 kHz.
+# Each key names a file in speech/, spoken by `flite -voice rms`. Small models mishear espeak.
 SPEECH = {
     "morning": "Good morning.",
     "weather": "The weather is very nice today.",
