@@ -35,6 +35,12 @@ env:
   REPO: ${{ fromJSON(inputs.plan).repository }}
   DRYDOCK_KEY: ${{ secrets.COSIGN_KEY && 'env://COSIGN_KEY' }}
   DRYDOCK_KEYLESS: ${{ vars.DRYDOCK_KEYLESS == 'true' && '1' || '' }}
+  # Image checks the registry's runtime stage against these, and Promote the evidence.
+  DRYDOCK_TRUST_KEY: ${{ vars.DRYDOCK_TRUST_KEY }}
+  DRYDOCK_TRUST_ISSUER: https://token.actions.githubusercontent.com
+  DRYDOCK_TRUST_IDENTITY: >-
+    ${{ vars.DRYDOCK_TRUST_IDENTITY || (vars.DRYDOCK_KEYLESS == 'true' && format(
+    '{0}/{1}/.github/workflows/release-target.yml@{2}', github.server_url, github.repository, github.ref)) || '' }}
 
 jobs:
   wheel:
@@ -95,7 +101,7 @@ jobs:
       - *uv
       - *install
       - &cosign
-        if: env.DRYDOCK_KEY || env.DRYDOCK_KEYLESS || vars.DRYDOCK_TRUST_KEY
+        if: env.DRYDOCK_KEY || env.DRYDOCK_KEYLESS || env.DRYDOCK_TRUST_KEY || env.DRYDOCK_TRUST_IDENTITY
         uses: sigstore/cosign-installer@6f9f17788090df1f26f669e9d70d6ae9567deba6 # v4.1.2
       - &login
         name: Log in to the registry
@@ -182,11 +188,6 @@ jobs:
       packages: write # the release tags
     env:
       IMAGE: ${{ needs.image.outputs.reference }}
-      DRYDOCK_TRUST_KEY: ${{ vars.DRYDOCK_TRUST_KEY }}
-      DRYDOCK_TRUST_ISSUER: https://token.actions.githubusercontent.com
-      DRYDOCK_TRUST_IDENTITY: >-
-        ${{ vars.DRYDOCK_TRUST_IDENTITY || (vars.DRYDOCK_KEYLESS == 'true' && format(
-        '{0}/{1}/.github/workflows/release-target.yml@{2}', github.server_url, github.repository, github.ref)) || '' }}
     steps:
       - *checkout
       - *uv

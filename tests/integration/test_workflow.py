@@ -46,8 +46,8 @@ def new_run(tiny, repo, hub, tmp_path):
     tiny.write("images/broken/lock.json", (tiny.folder / "images/tiny/lock.json").read_text())
     # An earlier release left its runtime stage in the registry, which spares each empty cache a minute.
     tiny("smoke", "--image", "tiny")
-    tiny("push", "--image", "tiny", "--repo", repo)
     key, _ = made.key_pair(tiny.folder, "cosign")
+    tiny("push", "--image", "tiny", "--repo", repo, "--key", key, env={"COSIGN_PASSWORD": made.KEY_PASSWORD})
     secrets = {"REGISTRY_PASSWORD": PASSWORD, "HF_TOKEN": TOKEN}
     secrets |= {"COSIGN_KEY": Path(key).read_text(), "COSIGN_PASSWORD": made.KEY_PASSWORD}
     Path(key).unlink()

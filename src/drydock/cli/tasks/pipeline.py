@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     reason="Why to release although evidence is lacking. It is recorded, and excuses no failure in this run.",
     key="Sign the evidence and the release with this cosign key (DRYDOCK_KEY, COSIGN_PASSWORD).",
     keyless="Sign with this CI job's identity (DRYDOCK_KEYLESS=1).",
-    trust_key="Count only evidence that this public key signed. May repeat (DRYDOCK_TRUST_KEY).",
+    trust_key="Use only evidence and runtime stages that this public key signed. May repeat (DRYDOCK_TRUST_KEY).",
     no_promote="Stop at a pushed candidate.",
     dry_run="Say what is finished and what would be done. It needs no engine, and writes nothing.",
 )

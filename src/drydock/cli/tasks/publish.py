@@ -28,7 +28,8 @@ def push(ws: Workspace, image: str = "", repo: str = "", key: str = "", keyless:
     """
     from drydock.steps import builds, release
 
-    pushed = release.push(ws, image, repo, release.signer_from(key, keyless))
+    signer = release.signer_from(key, keyless)
+    pushed = release.push(ws, image, repo, signer, release.trust_from() if signer else None)
     reference, manifest = pushed.reference, builds.path_of(ws, pushed.build)
     data = {"digest": reference.name, "reference": str(reference), "tags": pushed.tags, "manifest": str(manifest)}
     return Outcome(data, [f"Pushed {reference}", *(f"  {reference.repository.tag(tag)}" for tag in pushed.tags)])

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from drydock import __version__
+from drydock.adapters.cosign import Trust
 from drydock.adapters.engine import transfer
 from drydock.ground import oci
 from drydock.ground.build_info import Base, Builder, BuildInfo, BuiltWheel, Compression, Layer, RuntimeStage
@@ -20,6 +21,7 @@ from drydock.steps.build.overlay import overlay
 from drydock.steps.build.pack import pack_layers
 from drydock.steps.build.runtime import Runtime, build_stage, ensure_runtime
 from drydock.steps.fetch import fetch_wheels
+from drydock.steps.release.signing import trust_from
 from drydock.steps.render import changes_the_wheels_stage, labels, render, update
 from drydock.steps.weights import bake
 from drydock.steps.workspace import Workspace, setting
@@ -35,6 +37,8 @@ class BuildOptions:
     compression: Compression = "zstd"
     repo: str | None = None
     """Where to look for a runtime stage that was pushed before."""
+    trust: Trust | None = None
+    """Who must have signed that stage."""
     model: str | None = None
     """A model whose weights are baked in."""
     lock: Lock | None = None
@@ -59,6 +63,7 @@ class BuildOptions:
             load=load,
             compression=one_of("compression", setting("COMPRESSION", compression), ("zstd", "gzip")),
             repo=setting("REPO", repo),
+            trust=trust_from() if setting("REPO", repo) else None,
             model=model or None,
             jobs=jobs,
         )
@@ -78,7 +83,7 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
         builder = "containerfile"
 
     baked = bake(ws, choice, options.compression) if choice else None
-    runtime = ensure_runtime(ws, target, lock, options.base, options.compression, options.repo or None)
+    runtime = ensure_runtime(ws, target, lock, options.base, options.compression, options.repo or None, options.trust)
     built, groups = _wheels(ws, target, lock, options)
     if builder == "pack":
         image = _packed(ws, target, lock, groups, runtime, options.compression)

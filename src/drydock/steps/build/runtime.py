@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drydock.adapters import disk
+from drydock.adapters.cosign import Trust
 from drydock.adapters.engine import transfer
 from drydock.ground import oci
-from drydock.ground.build_info import Compression, runtime_tag
+from drydock.ground.build_info import Compression
 from drydock.ground.errors import CheckError, HostError
 from drydock.ground.lock import Lock
 from drydock.ground.model import fingerprint
@@ -19,6 +20,7 @@ from drydock.ground.target import Target
 from drydock.steps import images
 from drydock.steps.build import base as bases
 from drydock.steps.build import context
+from drydock.steps.release.stage import built_record, fetch_stage
 from drydock.steps.render import render
 from drydock.steps.workspace import Workspace
 
@@ -47,20 +49,22 @@ def ensure_runtime(
     base: str | None = None,
     compression: Compression = "zstd",
     repo: str | None = None,
+    trust: Trust | None = None,
 ) -> Runtime:
     bases.check_platform(ws, target)
     chosen = bases.choose(ws, target, lock, base)
     text = render(ws.project, target, lock, base=chosen.identity, stages=["os", "runtime"])
     toolchain = sorted((package.prefix, package.sha256) for package in lock.toolchain)
     key = fingerprint([text, toolchain, context.runtime_files(ws, target), target.platform, compression])
-    record = ws.cache.folder("runtimes") / key
+    record = built_record(ws, key)
     with ws.cache.lock(f"runtime-{key}", waiting=lambda: ws.report.info("Waiting for another build's runtime stage.")):
         # The registry's copy goes first, because that is the one which the nodes hold.
-        image = _from_registry(ws, repo, key, target) if repo else None
+        image = fetch_stage(ws, repo, key, target.platform, trust) if repo else None
         if not image and record.exists():
             image = ws.store.image(record.read_text())
-        image = image or _build(ws, target, lock, chosen, compression)
-        disk.write_text(record, image.digest)
+        if not image:
+            image = _build(ws, target, lock, chosen, compression)
+            disk.write_text(record, image.digest)
     return Runtime(key, image, chosen)
 
 
@@ -83,12 +87,6 @@ def build_stage(
 
 def _engine_name(image: oci.Image) -> str:
     return f"{images.NAMESPACE}-runtime:{oci.short(image.digest)}"
-
-
-def _from_registry(ws: Workspace, repo: str, key: str, target: Target) -> oci.Image | None:
-    from drydock.adapters.registry import pull_image
-
-    return pull_image(ws.store, f"{repo}:{runtime_tag(key)}", target.platform, ws.report)
 
 
 def _build(ws: Workspace, target: Target, lock: Lock, base: bases.ChosenBase, compression: Compression) -> oci.Image:

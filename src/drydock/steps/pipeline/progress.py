@@ -11,6 +11,7 @@ from drydock.ground.recipe import Recipe
 from drydock.ground.reference import Repository
 from drydock.steps.release import attachments, standing, tags
 from drydock.steps.release.attachments import Published
+from drydock.steps.release.stage import stage_needs_signing
 from drydock.steps.workspace import Workspace
 
 
@@ -39,6 +40,7 @@ class Progress:
                 all(remote.resolve(name) == build.digest for name in names)
                 and all(result in sent for result in build.smoke)
                 and any(attachments.is_signed_as(document, signer) for document in described)
+                and not stage_needs_signing(ws, remote, build, signer, trust)
             )
             return cls(build, build.smoke + image.counted(attachments.SMOKE, trust), published=True, pushed=pushed)
 

@@ -109,7 +109,9 @@ class _Run:
     def _build(self) -> BuildInfo:
         known = {each.digest for each in builds.every(self.ws)}
         # Smoke loads the image if it needs it.
-        built = build(self.ws, self.target, replace(self.options.building, repo=str(self.repository), load=False))
+        trust = self.options.promoting.trust or self.options.building.trust
+        building = replace(self.options.building, repo=str(self.repository), trust=trust, load=False)
+        built = build(self.ws, self.target, building)
         self._note("kept" if built.digest in known else "done", oci.short(built.digest))
         return built
 
@@ -204,9 +206,8 @@ class _Run:
                 self.step = "smoke"
                 self._run_smoke("", progress)
                 self.step = "push"
-            result.tags += push(
-                self.ws, progress.build.digest, str(self.repository), self.options.promoting.signer
-            ).tags
+            signer, trust = self.options.promoting.signer, self.options.promoting.trust
+            result.tags += push(self.ws, progress.build.digest, str(self.repository), signer, trust).tags
             self._note("done", str(self.repository.tag(result.tags[0])))
         result.reference = str(self.repository.at(progress.build.digest))
 

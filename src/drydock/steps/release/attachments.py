@@ -19,6 +19,7 @@ from drydock.ground.errors import InputError
 from drydock.ground.evidence import SmokeResult
 from drydock.ground.reference import Digest, Reference
 from drydock.ground.release import ReleaseRecord
+from drydock.steps.release.statements import RUNTIME as RUNTIME_PREDICATE
 from drydock.steps.release.statements import SMOKE_FIELD
 
 T = TypeVar("T")
@@ -51,6 +52,12 @@ def _provenance(data: Any) -> tuple[str, oci.Json]:
     return f"sha256:{data['subject'][0]['digest']['sha256']}", data["predicate"]["buildDefinition"]
 
 
+def _runtime(data: Any) -> tuple[str, str]:
+    if data["predicateType"] != RUNTIME_PREDICATE:
+        raise ValueError("another kind of statement")
+    return f"sha256:{data['subject'][0]['digest']['sha256']}", data["predicate"]["key"]
+
+
 def _sbom(data: Any) -> tuple[str, oci.Json]:
     return f"sha256:{data['metadata']['component']['hashes'][0]['content']}", data
 
@@ -59,6 +66,7 @@ BUILD_INFO = Kind("build-info", "application/vnd.drydock.build-info.v1+json", _b
 PROVENANCE = Kind("provenance", "application/vnd.in-toto.provenance+json", _provenance)
 SBOM = Kind("sbom", "application/vnd.cyclonedx+json", _sbom)
 SMOKE = Kind("smoke", "application/vnd.in-toto.test-result+json", _smoke)
+RUNTIME = Kind("runtime", "application/vnd.drydock.runtime.v1+json", _runtime)
 RELEASE = Kind("release", "application/vnd.drydock.release.v1+json", _record)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from drydock.adapters.cosign import Signer
+from drydock.adapters.cosign import Signer, Trust
 from drydock.adapters.registry import Remote, referrers
 from drydock.adapters.registry.transfer import upload_image
 from drydock.ground import oci
@@ -18,6 +18,7 @@ from drydock.steps.release.attachments import Published
 from drydock.steps.release.locate import repository_from
 from drydock.steps.release.sbom import sbom
 from drydock.steps.release.signing import signer_from
+from drydock.steps.release.stage import push_stage
 from drydock.steps.workspace import Workspace
 
 
@@ -28,7 +29,7 @@ class Pushed:
     build: BuildInfo
 
 
-def push(ws: Workspace, image: str, repo: str, signer: Signer | None = None) -> Pushed:
+def push(ws: Workspace, image: str, repo: str, signer: Signer | None = None, trust: Trust | None = None) -> Pushed:
     """Layers, then evidence, then tags: a tag never names an image that lacks either. Safe to repeat."""
     build = images.build_named(ws, image)
     repository = repository_from(repo)
@@ -48,7 +49,7 @@ def push(ws: Workspace, image: str, repo: str, signer: Signer | None = None) -> 
         # Asked again, since the upload may have taken long.
         for tag in [*tags.unclaimed(remote, fixed, build.digest, fix), *moving]:
             remote.put_manifest(published.manifest, tag)
-        _push_runtime(ws, remote, build)
+        push_stage(ws, remote, build, signer, trust)
     return Pushed(published.reference, fixed + moving, builds.save(ws, build.model_copy(update={"pushed": names})))
 
 
@@ -97,10 +98,3 @@ def _attach_evidence(published: Published, build: BuildInfo, signer: Signer | No
 def _attach_result(published: Published, result: SmokeResult, signer: Signer | None) -> None:
     note = f"{result.model.recipe if result.model else 'no model'}: {gate.describe(result)}"
     published.attach(attachments.SMOKE, statements.smoke_statement(result), signer, result.finished_at, note)
-
-
-def _push_runtime(ws: Workspace, remote: Remote, build: BuildInfo) -> None:
-    """Its layers are the image's own first ones, so this costs a manifest. The first one pushed stays."""
-    stage = build.runtime
-    if stage and not remote.resolve(stage.tag) and (image := ws.store.image(stage.digest, whole=False)):
-        remote.put_manifest(upload_image(ws.store, image, remote), stage.tag)

@@ -1,13 +1,14 @@
-"""A build as SLSA provenance, and a smoke result as an in-toto test result."""
+"""A build, its runtime stage and a smoke result as in-toto statements."""
 
 from drydock.ground import oci
-from drydock.ground.build_info import BuildInfo
+from drydock.ground.build_info import BuildInfo, RuntimeStage
 from drydock.ground.evidence import SmokeResult
 from drydock.steps.release import tags
 from drydock.steps.release.sbom import purl
 
 PROVENANCE = "https://slsa.dev/provenance/v1"
 TEST_RESULT = "https://in-toto.io/attestation/test-result/v0.1"
+RUNTIME = "urn:drydock:runtime:v1"
 SMOKE_FIELD = "drydockSmoke"
 """in-toto lets a predicate carry more fields. This one holds the whole result."""
 
@@ -60,6 +61,10 @@ def smoke_statement(result: SmokeResult) -> oci.Json:
         SMOKE_FIELD: result.model_dump(mode="json"),
     }
     return _statement(result.target or "_", result.digest, TEST_RESULT, predicate)
+
+
+def runtime_statement(stage: RuntimeStage) -> oci.Json:
+    return _statement(stage.tag, stage.digest, RUNTIME, {"key": stage.key})
 
 
 def _statement(name: str, digest: str, predicate_type: str, predicate: oci.Json) -> oci.Json:
