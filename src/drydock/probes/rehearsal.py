@@ -146,7 +146,9 @@ class Rehearsal:
 
     def check_flags(self) -> Result:
         compilation = getattr(self.flags, "compilation_config", None)
-        if self.settings["family"] == "tpu" and getattr(compilation, "backend", "") == "inductor":
+        # The CPU platform stands in here, and its default is inductor, so only a backend that the flags name counts.
+        named = any("inductor" in flag for flag in self.settings["flags"])
+        if self.settings["family"] == "tpu" and named and getattr(compilation, "backend", "") == "inductor":
             raise FailureError("With these flags, compilation_config.backend is inductor.", INDUCTOR_FIX)
         return passed(f"vLLM's parser accepts {' '.join(self.settings['flags']) or 'the model'}")
 

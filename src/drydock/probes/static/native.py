@@ -22,7 +22,8 @@ def extension_files() -> list[Path]:
 
 def extensions(settings: Settings) -> Result:
     files = extension_files()
-    if not any(path.name.startswith("_C") for path in files):
+    # A TPU build has no kernels of its own, though it may have small helpers.
+    if settings["family"] != "tpu" and not any(path.name.startswith("_C") for path in files):
         raise FailureError("vLLM has no _C extension for this Python.", "Install vLLM's build for this accelerator.")
     pretend.no_accelerator(settings["family"])
     pretend.load("torch")

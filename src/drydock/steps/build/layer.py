@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import zstandard
 from isal import isal_zlib
@@ -28,6 +28,7 @@ PACKER_VERSION = 1
 """Raise this with any change that alters a layer's bytes."""
 
 _LARGEST_MODULE = 64 << 20
+_BAD_WHEEL = (ValueError, zipfile.BadZipFile, cast(type[Exception], isal_zlib.error))
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def pack(job: Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
             mine = _Files(tar, sources, facts, python)
             try:
                 install.unpack(cache.files.path(wheel.sha256), wheel.filename, python, mine.put)
-            except (ValueError, zipfile.BadZipFile, isal_zlib.error) as error:
+            except _BAD_WHEEL as error:
                 raise CheckError(f"Can't install {wheel.filename}: {error}") from None
         if sources.tell():
             for path, content in _compile(engine, runtime, sources, scratch / "pyc"):
