@@ -43,7 +43,7 @@ def test_an_option_that_kills_a_healthy_server_fails_with_its_root_cause(real):
     checks = {check["name"]: check for check in result["checks"]}
     assert (checks["health"]["status"], checks["image"]["status"]) == ("pass", "fail")
     assert "Root cause" in checks["image"]["detail"]
-    assert "placeholders" in checks["image"]["detail"]
+    assert "RuntimeError: cannot reshape tensor of 0 elements" in checks["image"]["detail"]
 
 
 def test_it_answers_when_started_by_hand(real):

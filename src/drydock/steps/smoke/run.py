@@ -53,10 +53,6 @@ class SmokeRun:
     """Why the result was not recorded, or nothing if it was."""
 
 
-def smoke(ws: Workspace, image: str, options: SmokeOptions) -> SmokeResult:
-    return run_smoke(ws, image, options).result
-
-
 def run_smoke(ws: Workspace, name: str, options: SmokeOptions) -> SmokeRun:
     """A fault of the environment raises `HostError`, and leaves no result."""
     _validate(name, options)
