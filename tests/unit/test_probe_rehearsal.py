@@ -55,3 +55,23 @@ def test_what_a_model_or_a_vllm_lacks_is_skipped(stack):
     (stack.site / "vllm/entrypoints/cli/launch.py").unlink()
     checks = rehearse(stack, {"standin_task": "base"}).checks
     assert [check.status for check in checks] == ["pass"] * 4 + ["skip"] * 3
+
+
+def test_on_tpu_inductor_fails_only_when_the_flags_name_it(stack):
+    """The rehearsal runs on vLLM's CPU platform, where inductor is the default."""
+    stack.write("vllm/platforms/cpu.py", "CpuPlatform = object")
+    parser = """
+from types import SimpleNamespace
+
+class ServeSubcommand:
+    validate = print
+
+    def subparser_init(self, subparsers):
+        parser = subparsers.add_parser("serve")
+        parser.add_argument("model_tag")
+        parser.add_argument("--compilation-config", default="inductor", type=lambda name: SimpleNamespace(backend=name))
+"""
+    stack.write("vllm/entrypoints/cli/serve.py", parser)
+    for flags, status in (([], "pass"), (["--compilation-config", "inductor"], "fail")):
+        (check,) = stack.probe("rehearsal", "model-flags", model="m", family="tpu", flags=flags).checks
+        expect(check, status)

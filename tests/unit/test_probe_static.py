@@ -223,3 +223,8 @@ def test_media_is_optional_until_it_is_needed(stack):
 def test_a_check_whose_code_has_moved_does_not_pass(stack):
     shutil.rmtree(stack.site / "vllm/multimodal")
     expect(stack.check("decode-image"), "fail", "has none of", "Upgrade drydock")
+
+
+def test_a_tpu_build_has_helper_extensions_but_no_kernels(stack):
+    stack.library("vllm/spinloop.abi3.so")
+    expect(stack.check("extensions", family="tpu"), "pass", "1 of")
