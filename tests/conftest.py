@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -15,6 +16,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _environment(tmp_path_factory):
     """Keep the user's settings and the surrounding CI run out of the tests."""
+    # A run in the background inherits an ignored SIGINT, and would pass it on to the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("DRYDOCK_", "GITHUB_"))]:
             patch.delenv(name)

@@ -1,15 +1,31 @@
-"""Real vLLM stacks, in the user's own engine. `scripts/test --real` takes them one at a time."""
+"""Real vLLM stacks, a folder each, in the user's own engine. `scripts/test --real` takes them one at a time."""
 
 import os
 from functools import cache
+from pathlib import Path
 
 import pytest
 
+from drydock.adapters.cache import Cache
+from drydock.steps.workspace import default_cache
 from tests.support import bed
 from tests.support.cli import Drydock
 from tests.support.tiny import ensure_base
 
-CACHE = os.environ.get("REAL_STACKS_CACHE", "")
+CACHE = os.environ.get("REAL_STACKS_CACHE") or str(default_cache())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stacks_cache(_environment, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRYDOCK_CACHE", CACHE)
+        ensure_base(Drydock(tmp_path_factory.mktemp("base")))
+        yield
+
+
+@pytest.fixture
+def stacks_cache():
+    return Cache(Path(CACHE))
 
 
 def pytest_collection_modifyitems(items):
@@ -19,14 +35,13 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def real(_environment):
+def real(_stacks_cache):
     """`real(name)` builds that target if need be, and returns the program in its project."""
 
     @cache
     def built(name):
         folder = bed.ROOT if (bed.ROOT / "images" / name).is_dir() else bed.ROOT / "tests/real/project"
-        drydock = Drydock(folder, {"DRYDOCK_CACHE": CACHE})
-        ensure_base(drydock)
+        drydock = Drydock(folder)
         drydock("build", "--target", name)
         return drydock
 

@@ -20,6 +20,20 @@ CONFIG = {
 }
 MEDIA = {"vision_config": {}, "audio_config": {}}
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ASK = f"""
+import json, time, urllib.request
+body = json.dumps({{"model": "{SMOLLM2}", "prompt": "The capital of France is", "temperature": 0, "max_tokens": 4}})
+headers = {{"Content-Type": "application/json"}}
+request = urllib.request.Request("http://127.0.0.1:8000/v1/completions", body.encode(), headers)
+for _ in range(600):
+    try:
+        print(urllib.request.urlopen(request, timeout=120).read().decode())
+        break
+    except OSError:
+        time.sleep(1)
+"""
+
 
 def model_files(fault=None, task="generate", **config):
     header = json.dumps({"model.norm.weight": {"dtype": "BF16", "shape": [64], "data_offsets": [0, 128]}}).encode()

@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from drydock.steps.smoke.probe import read_checks, supplied
+from drydock.steps.probing.probe import read_checks, supplied
 
 STANDIN = Path(__file__).parent / "standin"
 
@@ -53,7 +53,7 @@ class Stack:
             done = subprocess.run(
                 [sys.executable, "-S", mount.source, name],
                 input=json.dumps(defaults | {"only": only} | settings),
-                env=env | {"PYTHONPATH": self.site},
+                env=env | {"PYTHONPATH": self.site, "PYTHONDONTWRITEBYTECODE": "1"},  # Tests edit the stack in place.
                 capture_output=True,
                 text=True,
                 timeout=300,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from drydock.ground.recipe import Case
 from drydock.probes import judge, media
-from drydock.steps.smoke.probe import read_checks
+from drydock.steps.probing.probe import read_checks
 from tests.support import bed
 from tests.support.serving import model_folder
 

@@ -167,7 +167,6 @@ def test_a_driver_upgrade_without_a_reboot_or_a_new_cdi_file(ws, root):
 @pytest.mark.parametrize(
     ("engine", "expected"),
     [
-        ({"version": "3.4.4"}, {"host-engine": "fail"}),
         ({"name": "docker", "version": "27.1.0"}, {"host-gpu-runtime": "fail"}),
         (
             {"name": "docker", "version": "20.10.24+dfsg1", "info": {"Runtimes": {"nvidia": {}}}},

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from drydock.steps.smoke.probe import read_checks, supplied
+from drydock.steps.probing.probe import read_checks, supplied
 from tests.support.bed import wait_until
 
 PROBE = """

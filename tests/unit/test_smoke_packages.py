@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from drydock.ground.target import Target
 from drydock.probes import leaks
+from drydock.steps.probing.subject import Subject
 from drydock.steps.smoke import packages
-from drydock.steps.smoke.subject import Subject
 from tests.support.stacks import Stack, expect
 
 TOKEN = "hf_" + "aB3" * 11 + "x"

@@ -10,7 +10,7 @@ from drydock.steps.launch.model import ServedModel
 from drydock.steps.launch.placement import Placement
 from drydock.steps.launch.spec import Launch
 from drydock.steps.preflight import preflight
-from drydock.steps.smoke.subject import Subject
+from drydock.steps.probing.subject import Subject
 from drydock.steps.weights import Snapshot
 from drydock.steps.workspace import Workspace
 

@@ -17,7 +17,7 @@ from drydock.ground.evidence import Check
 from drydock.ground.recipe import Limits
 from drydock.steps.diagnose import diagnose_container
 from drydock.steps.launch.spec import LOOPBACK, Address
-from drydock.steps.smoke.probe import Probed, exec_probe, supplied
+from drydock.steps.probing.probe import Probed, exec_probe, supplied
 from drydock.steps.workspace import Workspace
 
 SERVER_LOG = "server.log"

@@ -18,10 +18,10 @@ from drydock.steps.launch.model import ServedModel, baked_model, described, imag
 from drydock.steps.launch.placement import NoHardwareError, Placement, assume, parse_gpus, place
 from drydock.steps.launch.plan import plan
 from drydock.steps.launch.spec import Launch
+from drydock.steps.probing.subject import Subject, examine
 from drydock.steps.project import ModelChoice
 from drydock.steps.serve import forms
 from drydock.steps.serve.options import ServeOptions, the_model, warn_if_untested
-from drydock.steps.smoke.subject import Subject, examine
 from drydock.steps.weights import Snapshot, ensure_weights
 from drydock.steps.weights.snapshot import FOLDER_MOUNT, HUB_MOUNT
 from drydock.steps.workspace import Workspace, setting

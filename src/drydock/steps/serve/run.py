@@ -12,8 +12,8 @@ from drydock.steps.launch.placement import place
 from drydock.steps.launch.plan import FORCE, describe, foresee, plan
 from drydock.steps.launch.server import SERVER_LOG, claim, log_folder, start_server
 from drydock.steps.launch.spec import run_spec
+from drydock.steps.probing.subject import examine
 from drydock.steps.serve.options import ServeOptions, the_model, warn_if_untested
-from drydock.steps.smoke.subject import examine
 from drydock.steps.workspace import Workspace
 
 _WATCH_SECONDS = 2

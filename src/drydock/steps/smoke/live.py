@@ -13,8 +13,8 @@ from drydock.steps.launch.placement import Placement
 from drydock.steps.launch.plan import plan
 from drydock.steps.launch.server import ENGINE_LOG, Server, append_log, claim, start_server
 from drydock.steps.launch.spec import Address, Launch, run_spec
-from drydock.steps.smoke.probe import run_probe
-from drydock.steps.smoke.subject import Subject, unknown_user
+from drydock.steps.probing.probe import run_probe
+from drydock.steps.probing.subject import Subject, unknown_user
 from drydock.steps.workspace import Workspace
 
 _DEVICE_SECONDS = 3600

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from drydock.ground.evidence import Check
 from drydock.probes.installed import listed
-from drydock.steps.smoke.subject import Subject
+from drydock.steps.probing.subject import Subject
 
 _WORTH_NAMING = ("vllm", "torch", "transformers", "flashinfer", "deep-gemm", "triton", "jax", "libtpu", "tpu-inference")
 _LINUX = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from drydock.ground.evidence import Check
 from drydock.ground.recipe import Serving
-from drydock.steps.smoke.probe import run_probe
+from drydock.steps.probing.probe import run_probe
+from drydock.steps.probing.subject import Subject
 from drydock.steps.smoke.static import LIMIT_SECONDS
-from drydock.steps.smoke.subject import Subject
 from drydock.steps.weights import Snapshot
 from drydock.steps.workspace import Workspace
 

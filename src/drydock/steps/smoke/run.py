@@ -18,12 +18,12 @@ from drydock.steps.launch.model import ServedModel, baked_model, described, obta
 from drydock.steps.launch.placement import NoHardwareError, Placement, assume, is_one_of, parse_gpus, place
 from drydock.steps.launch.plan import FORCE, foresee
 from drydock.steps.launch.server import ENGINE_LOG, SERVER_LOG, append_log, log_folder
+from drydock.steps.probing.subject import Subject, examine
 from drydock.steps.project import ModelChoice
 from drydock.steps.release import attach_smoke, signer_from
 from drydock.steps.smoke import rehearsal, static
 from drydock.steps.smoke.live import Seen, check_devices, check_server
 from drydock.steps.smoke.reports import METRICS
-from drydock.steps.smoke.subject import Subject, examine
 from drydock.steps.workspace import Workspace
 
 CHECKS_LOG = "checks.log"

@@ -9,9 +9,9 @@ from drydock.adapters.engine import RunSpec
 from drydock.ground.evidence import Check
 from drydock.probes import leaks
 from drydock.probes.installed import listed
+from drydock.steps.probing.probe import Probed, run_probe
+from drydock.steps.probing.subject import ANY_USER, Subject
 from drydock.steps.smoke import packages
-from drydock.steps.smoke.probe import Probed, run_probe
-from drydock.steps.smoke.subject import ANY_USER, Subject
 from drydock.steps.workspace import Workspace
 
 _IN_THE_IMAGE = (

@@ -16,7 +16,7 @@ from drydock.ground.lock import Lock
 from drydock.ground.model import Family
 from drydock.ground.run_settings import run_settings
 from drydock.ground.target import Target
-from drydock.steps.smoke.probe import run_probe
+from drydock.steps.probing.probe import run_probe
 from drydock.steps.workspace import Workspace
 
 if TYPE_CHECKING:

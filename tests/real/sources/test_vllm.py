@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from drydock.adapters.cache import Cache
 from drydock.steps.fetch import fetch_sdist
 from drydock.steps.project import Project
 from drydock.steps.sources.content import unpack
-from drydock.steps.workspace import Workspace, default_cache
+from drydock.steps.workspace import Workspace
 from tests.support import bed, repos
 from tests.support.cli import Drydock
 
@@ -49,7 +48,7 @@ setup(name="kernel", version="1.0", ext_modules=[extension], cmdclass={"build_ex
 
 @pytest.fixture
 def project(tmp_path):
-    """The shipped targets in a project of their own, with the user's cache."""
+    """The shipped targets in a project of their own."""
     for folder in ("images", "models"):
         shutil.copytree(bed.ROOT / folder, tmp_path / folder)
     return Drydock(tmp_path)
@@ -98,8 +97,8 @@ def test_a_python_only_patch_keeps_every_other_file_of_the_pinned_wheel(project)
     assert {name for name in theirs if ours.get(name) != theirs[name]} <= {"vllm/logger.py", "vllm/_version.py"}
 
 
-def test_a_python_only_branch_on_the_command_line_compiles_nothing(project, tmp_path):
-    ws = Workspace(Project(project.folder), Cache(default_cache()))
+def test_a_python_only_branch_on_the_command_line_compiles_nothing(project, stacks_cache, tmp_path):
+    ws = Workspace(Project(project.folder), stacks_cache)
     _, sha256 = fetch_sdist(ws, ws.project.target("cuda-a100"), "vllm", "0.19.1")
     fork = tmp_path / "fork"
     unpack(ws.cache.files.path(sha256), fork, "vLLM")

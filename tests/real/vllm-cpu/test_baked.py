@@ -5,8 +5,8 @@ import secrets
 import shutil
 import subprocess
 
-from tests.real.test_vllm_cpu import ASK, SMOLLM2
 from tests.support.cli import Drydock
+from tests.support.serving import ASK, SMOLLM2
 
 
 def test_a_baked_image_serves_offline_although_something_is_mounted_at_hf(real, tmp_path):

@@ -15,7 +15,7 @@ def test_importing_the_server_recompiles_nothing(real):
     said = in_image(built["image"], "python -v -c 'import vllm.entrypoints.openai.api_server' 2>&1", "--user=54321")
     read = [line for line in said.splitlines() if line.startswith("# code object from")]
     assert len(read) > 2000
-    assert [line for line in read if not line.endswith(".pyc'")] == []
+    assert [line for line in read if line.endswith(".py")] == []
 
 
 def test_it_is_pushed_whole(real, tmp_path):

@@ -1,22 +1,15 @@
 """cuda-h100's wheels are on vendors' indexes. Its runtime stage needs none of them."""
 
-import os
-from pathlib import Path
-
-from drydock.adapters.cache import Cache
 from drydock.steps.build.runtime import runtime_image
 from drydock.steps.lock import toolchain_lock
 from drydock.steps.project import Project
-from drydock.steps.workspace import Workspace, default_cache
+from drydock.steps.workspace import Workspace
 from tests.support import bed
 from tests.support.images import in_image
-from tests.support.tiny import ensure_base
 
 
-def test_its_runtime_stage_compiles_for_hopper_and_can_have_forward_compatibility(drydock):
-    ensure_base(drydock)
-    cache = Cache(Path(os.environ.get("REAL_STACKS_CACHE") or default_cache()))
-    ws = Workspace(Project(bed.ROOT), cache, engine_name="podman")
+def test_its_runtime_stage_compiles_for_hopper_and_can_have_forward_compatibility(stacks_cache):
+    ws = Workspace(Project(bed.ROOT), stacks_cache, engine_name="podman")
     target = ws.project.target("cuda-h100")
     target = target.model_copy(update={"cuda": target.cuda.model_copy(update={"forward_compatibility": True})})
     script = """

@@ -8,22 +8,9 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-pytestmark = pytest.mark.timeout(3600)
+from tests.support.serving import ASK, SMOLLM2
 
 SMOKE = ("smoke", "--image", "vllm-cpu", "--require-hardware", "--model")
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ASK = f"""
-import json, time, urllib.request
-body = json.dumps({{"model": "{SMOLLM2}", "prompt": "The capital of France is", "temperature": 0, "max_tokens": 4}})
-headers = {{"Content-Type": "application/json"}}
-request = urllib.request.Request("http://127.0.0.1:8000/v1/completions", body.encode(), headers)
-for _ in range(600):
-    try:
-        print(urllib.request.urlopen(request, timeout=120).read().decode())
-        break
-    except OSError:
-        time.sleep(1)
-"""
 
 
 @pytest.mark.parametrize(
