@@ -38,7 +38,7 @@ CONVENTIONAL = """\
 FROM {runtime}
 USER 0
 RUN --mount=type=bind,source=wheels,target=/mnt \\
-    /mnt/uv pip install --system --no-cache --no-index --no-deps --compile-bytecode /mnt/*.whl
+    /mnt/uv pip install --quiet --system --no-cache --no-index --no-deps --compile-bytecode /mnt/*.whl
 USER 2000:0
 """
 
