@@ -90,12 +90,13 @@ def test_init_overwrites_nothing_and_invoke_is_the_same_program(drydock):
     assert json.loads(done.stdout) == json.loads(drydock(*words, env=NO_ENGINE).stdout)
 
 
-def test_invokes_own_dry_flag_is_refused(drydock):
-    invoke = [sys.executable, "-m", "invoke", "prune", "--dry"]
+@pytest.mark.parametrize(("words", "said"), [("prune --dry", "--dry-run"), ("build --jobs many", "--jobs takes")])
+def test_what_invoke_would_mishandle_is_refused(drydock, words, said):
+    invoke = [sys.executable, "-m", "invoke", *words.split()]
     done = subprocess.run(
         invoke, cwd=bed.ROOT, env=os.environ | drydock.env | NO_ENGINE, capture_output=True, text=True
     )
-    assert (done.returncode, "--dry-run" in done.stderr) == (2, True)
+    assert (done.returncode, said in done.stderr) == (2, True)
 
 
 def test_prune_leaves_a_folder_that_was_someone_elses(drydock):

@@ -50,6 +50,11 @@ def command(*, uses_cache: bool = True, **flag_help: str) -> Callable[[Body], Ta
     """Declare a command. After the workspace, each parameter is a flag; one that defaults to None may repeat."""
 
     def declare(body: Body) -> Task[Any]:
+        own = list(inspect.signature(body).parameters.values())
+        # invoke would convert these itself, and answer a typo with a traceback.
+        numbers = [flag.name for flag in own if type(flag.default) is int]
+        own = [flag.replace(default=str(flag.default)) if flag.name in numbers else flag for flag in own]
+
         def task(context: Context, /, **flags: Any) -> None:
             common = {name: flags.pop(name, default) for name, (default, _) in _COMMON.items()}
 
@@ -57,14 +62,14 @@ def command(*, uses_cache: bool = True, **flag_help: str) -> Callable[[Body], Ta
                 # invoke takes these for itself, and `prune --dry` would then really prune.
                 if context.config.run.dry or context.remainder:
                     raise InputError(f"drydock does not take {context.remainder or '--dry'} there.", _FLAGS_FIX)
-                return body(ws, **flags)
+                return body(ws, **flags | {name: _number(name, flags[name]) for name in numbers if name in flags})
 
             if status := _execute(run, common, uses_cache):
                 raise Exit(code=status)
 
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         common_flags = [inspect.Parameter(name, kind, default=value) for name, (value, _) in _COMMON.items()]
-        signature = inspect.Signature([*inspect.signature(body).parameters.values(), *common_flags])
+        signature = inspect.Signature([*own, *common_flags])
         task.__dict__["__signature__"] = signature
         task.__name__, task.__doc__ = body.__name__.rstrip("_"), body.__doc__
         lists = [name for name, flag in signature.parameters.items() if flag.default is None]
@@ -72,6 +77,13 @@ def command(*, uses_cache: bool = True, **flag_help: str) -> Callable[[Body], Ta
         return Task(task, help=helps, auto_shortflags=False, iterable=lists)
 
     return declare
+
+
+def _number(flag: str, text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"--{flag.replace('_', '-')} takes a whole number, not {text!r}.") from None
 
 
 def _execute(body: Callable[[Workspace], Outcome], common: dict[str, Any], uses_cache: bool) -> int:

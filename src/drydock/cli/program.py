@@ -44,7 +44,7 @@ class _Program(Program):
     def parse_tasks(self) -> None:
         try:
             super().parse_tasks()
-        except (ParseError, ValueError) as error:  # ValueError: text for a flag that takes a number
+        except ParseError as error:
             words = self.core.unparsed
             name = words[0]
             if name not in namespace.task_names:
