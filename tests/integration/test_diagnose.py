@@ -66,13 +66,19 @@ def ran():
         (["sh", "-c", 'printf %s "$0" >&2; exit 1', LOG], ("port-in-use", 2)),
         (["sh", "-c", "exit 137"], ("killed", 0)),
         (["sh", "-c", "exit 3"], ("exited", 0)),
-        (["--model"], ("never-started", 0)),
     ],
-    ids=["logged", "killed", "silent", "never-started"],
+    ids=["logged", "killed", "silent"],
 )
 def test_a_container_that_failed(drydock, ran, command, expected):
     (finding,) = drydock.json("diagnose", "--container", ran(*command).name, status=1)["findings"]
     assert (finding["id"], finding["line"]) == expected
+
+
+def test_a_container_that_never_started(drydock, ran):
+    container = ran("--model")
+    (finding,) = drydock.json("diagnose", "--container", container.name, status=1)["findings"]
+    # Older podman keeps no record of why.
+    assert finding["id"] == ("entrypoint-not-found" if container.state().get("Error") else "never-started")
 
 
 def test_a_container_that_ended_well(ran):

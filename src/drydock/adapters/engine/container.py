@@ -82,7 +82,8 @@ class Container:
 
     def write_logs(self, file: IO[bytes], timeout: float = 600) -> None:
         """Both of the container's streams so far, in order."""
-        command = [self.program, "logs", "--", self.name]
+        # The engine's own warnings would share stderr with the container's, and shift its line numbers.
+        command = [self.program, "--log-level=error", "logs", "--", self.name]
         try:
             subprocess.run(command, stdout=file, stderr=subprocess.STDOUT, timeout=timeout, check=True)
         except subprocess.SubprocessError as error:
