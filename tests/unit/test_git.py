@@ -125,8 +125,8 @@ def test_a_busy_server_is_retried_but_not_for_ever(ws, origin, monkeypatch):
         ("https://example.com/team/fork.git", "../lib.git", "https://example.com/team/lib.git"),
         ("https://example.com/team/fork/", "../../other/lib", "https://example.com/other/lib"),
         ("git@example.com:team/fork.git", "../../other/lib.git", "git@example.com:other/lib.git"),
-        ("/work/fork", "./lib", "/work/fork/lib"),
-        ("/work/fork", "https://example.com/lib", "https://example.com/lib"),
+        ("/srv/fork", "./lib", "/srv/fork/lib"),
+        ("/srv/fork", "https://example.com/lib", "https://example.com/lib"),
     ],
 )
 def test_relative_submodule_addresses(parent, url, joined):
