@@ -139,3 +139,13 @@ def test_the_entrypoint_takes_a_model_in_either_form(given):
 def test_the_entrypoint_asks_for_a_model():
     with pytest.raises(SystemExit, match="Name a model"):
         entrypoint.command("serve", [], None)
+
+
+@pytest.mark.parametrize(
+    ("libraries", "set_by_user", "preloaded"),
+    [("/absent.so", None, None), (f"/absent.so {__file__}", None, __file__), (__file__, "", "")],
+)
+def test_the_entrypoint_preloads_what_the_image_has(monkeypatch, libraries, set_by_user, preloaded):
+    monkeypatch.setattr(entrypoint.os, "environ", {} if set_by_user is None else {"LD_PRELOAD": set_by_user})
+    entrypoint.preload(libraries)
+    assert entrypoint.os.environ.get("LD_PRELOAD") == preloaded

@@ -106,3 +106,9 @@ def test_a_bad_template_is_named(a100, template, words):
 def test_text_that_would_become_an_instruction_is_refused_by_name(a100, text, key):
     a100.write("images/x/target.toml", f'format = 1\nextends = "cuda-a100"\n{text}\n')
     assert key in a100("render", "--target", "x", status=2).stderr
+
+
+def test_rocm_puts_its_tools_after_the_python_that_has_vllm():
+    text = render(SHIPPED, SHIPPED.target("rocm"), None, stages=["runtime"])
+    for words in ("ROCM_PATH=/opt/rocm ", 'PATH="/opt/python/bin:/opt/rocm/llvm/bin:', "LIBRARY_PATH=/opt/rocm/lib:"):
+        assert words in text

@@ -31,6 +31,13 @@ def command(launcher: str, arguments: list[str], default_model: str | None) -> l
     return ["vllm", "serve", *([model] if model else []), *rest]
 
 
+def preload(libraries: str) -> None:
+    """Preloads those of the libraries that the image has, unless the user has set LD_PRELOAD."""
+    if present := list(filter(os.path.exists, libraries.split())):
+        os.environ.setdefault("LD_PRELOAD", ":".join(present))
+
+
 if __name__ == "__main__":
+    preload(os.environ.get("DRYDOCK_PRELOAD", ""))
     argv = command(sys.argv[1], sys.argv[2:], os.environ.get("DRYDOCK_MODEL"))
     os.execvp(argv[0], argv)
