@@ -179,6 +179,37 @@ def test_deep_gemm(stack):
     expect(stack.check("deep-gemm", **H100, ours=False, deep_gemm=None), "warn", "no CUDA home")
 
 
+DEEP_GEMM_WRAPPER = """
+import importlib.util
+_gemm_impl = _masked_impl = None
+def has_deep_gemm():
+    return importlib.util.find_spec("deep_gemm") is not None
+def _lazy_init():
+    global _gemm_impl, _masked_impl
+    import deep_gemm
+    _gemm_impl = getattr(deep_gemm, "fp8_gemm_nt", None)
+    _masked_impl = getattr(deep_gemm, "masked", None) or getattr(deep_gemm, "masked_as_it_was", None)
+"""
+
+
+@pytest.mark.parametrize(
+    ("package", "names", "status", "said"),
+    [
+        ("deep_gemm", "masked_as_it_was = get_num_sms = set_num_sms", "pass", "vLLM finds all 4 functions"),
+        ("deep_gemm", "get_num_sms = set_num_sms", "fail", "looks up: masked, masked_as_it_was"),
+        ("deep_gemm", "masked = get_num_sms", "fail", "looks up: set_num_sms"),
+        ("vllm/third_party/deep_gemm", "masked = get_num_sms = set_num_sms", "fail", "does not look for it there"),
+    ],
+)
+def test_vllm_itself_looks_deep_gemm_up(stack, package, names, status, said):
+    stack.write("vllm/utils/__init__.py", "")
+    stack.write("vllm/utils/deep_gemm.py", DEEP_GEMM_WRAPPER)
+    stack.write("vllm/platforms/__init__.py", "")
+    stack.write("vllm/platforms/cuda.py", "DeviceCapability = slice\nclass NonNvmlCudaPlatform: ...")
+    stack.write(f"{package}/__init__.py", f"fp8_gemm_nt = {names} = print")
+    expect(stack.check("deep-gemm", **H100 | {"deep_gemm": "bundled"}), status, said)
+
+
 def test_a_plug_in_that_every_model_imports(stack):
     stack.write("vllm/model_executor/layers/fused_moe/__init__.py", "import nixl_ep")
     stack.write("nixl_ep.py", "raise ImportError('libcudart.so.12: cannot open shared object file')")

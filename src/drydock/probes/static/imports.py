@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
+from typing import Any, NoReturn
 
 from drydock.probes import installed, media, pretend
 from drydock.probes.harness import FailureError, Result, Settings, describe, passed, warned
 
 _BUNDLED_DEEP_GEMM = "vllm.third_party.deep_gemm"
+_CALLED_DIRECTLY = ("get_num_sms", "set_num_sms")
 # The fused MoE layer imports optional plug-ins if they are installed, and nearly every model imports that layer.
 _LAZY_MODULES = ("model_executor/layers/fused_moe", "model_executor/models/llama.py")
 
@@ -55,11 +58,43 @@ def _deep_gemm_module() -> str | None:
 def wants_deep_gemm(settings: Settings) -> bool:
     if settings["ours"]:
         return bool(settings["deep_gemm"] != "off")
-    return settings["deep_gemm"] in ("bundled", "source") or _deep_gemm_module() is not None
+    return _target_has_deep_gemm(settings) or _deep_gemm_module() is not None
+
+
+def _target_has_deep_gemm(settings: Settings) -> bool:
+    return settings["deep_gemm"] not in (None, "off")
+
+
+def _resolved_by_vllm(settings: Settings, module: Any) -> str:
+    """Has vLLM's wrapper look its functions up. It keeps None for one that is missing, and fails only on its use."""
+    root = installed.folder_of("vllm")
+    if not (root and (root / "utils/deep_gemm.py").is_file()):
+        return ""
+    _prepare(settings)
+    wrapper = pretend.load("vllm.utils.deep_gemm")
+    if not hasattr(wrapper, "_lazy_init"):
+        return ""
+    if not wrapper.has_deep_gemm():
+        raise FailureError(f"{module.__name__} imports, but this vLLM does not look for it there.")
+    missed = []
+
+    def note_a_miss(name: str) -> NoReturn:
+        missed.append(name)
+        raise AttributeError(name)
+
+    vars(module).setdefault("__getattr__", note_a_miss)
+    wrapper._lazy_init()
+    functions = {name: value for name, value in vars(wrapper).items() if re.fullmatch(r"_\w+_impl", name)}
+    functions |= {name: getattr(module, name, None) for name in _CALLED_DIRECTLY}
+    # A miss alone is no fault: vLLM tries two spellings of some names.
+    if unresolved := [name for name, value in functions.items() if value is None]:
+        names = [name for name in missed if not name.startswith("__")] or unresolved
+        raise FailureError(f"{module.__name__} lacks what this vLLM looks up: {installed.listed(names)}.")
+    return f", and vLLM finds all {len(functions)} functions that it looks up"
 
 
 def deep_gemm(settings: Settings) -> Result:
-    fix = 'Install a DeepGEMM that was built for this torch, and set CUDA_HOME. Or set deep_gemm = "off".'
+    fix = 'Install a DeepGEMM that was built for this torch and vLLM, and set CUDA_HOME. Or set deep_gemm = "off".'
     if not (name := _deep_gemm_module()):
         if settings["ours"]:
             raise FailureError("The target has DeepGEMM, but neither vLLM nor the image holds it.", fix)
@@ -71,14 +106,15 @@ def deep_gemm(settings: Settings) -> Result:
         module = pretend.load(name)
         if not any(hasattr(module, gemm) for gemm in ("fp8_gemm_nt", "gemm_fp8_fp8_bf16_nt")):
             raise FailureError(f"{name} imports, but has no FP8 GEMM.")
+        resolved = _resolved_by_vllm(settings, module)
     except FailureError as failure:
-        if settings["ours"] or (settings["deep_gemm"] in ("bundled", "source") and not switched_off):
+        if settings["ours"] or (_target_has_deep_gemm(settings) and not switched_off):
             raise FailureError(failure.detail, fix) from failure
         return warned(f"{failure.detail}\nOn Hopper and later, vLLM then runs without it or dies in warm-up.", fix)
     found = f"{name} {getattr(module, '__version__', '')}".strip()
     if switched_off:
         return warned(f"{found} imports, but VLLM_USE_DEEP_GEMM=0 turns it off.", "Remove that variable.")
-    return passed(f"{found} imports")
+    return passed(f"{found} imports{resolved}")
 
 
 def image(settings: Settings) -> Result:
