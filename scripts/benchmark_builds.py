@@ -11,17 +11,17 @@ from contextlib import contextmanager
 
 import uv
 
-from drydock.adapters import disk
-from drydock.adapters.cache import Cache
-from drydock.adapters.engine import Engine
-from drydock.adapters.registry import pull_image, push_image
-from drydock.ground.progress import Reporter
-from drydock.steps import builds, images
-from drydock.steps.build.runtime import ensure_runtime
-from drydock.steps.diff import layers_to_pull
-from drydock.steps.fetch import fetch_toolchain, fetch_wheels
-from drydock.steps.project import Project
-from drydock.steps.workspace import Workspace
+from drydock import build_records, images
+from drydock.builder.diff import layers_to_pull
+from drydock.engine import Engine
+from drydock.indexes.fetch import fetch_toolchain, fetch_wheels
+from drydock.oci.registry import pull_image, push_image
+from drydock.project.folder import Project
+from drydock.runtime.stage import ensure_runtime
+from drydock.util import disk
+from drydock.util.cache import Cache
+from drydock.util.progress import Reporter
+from drydock.workspace import Workspace
 from scripts import host
 from tests.support import bed
 
@@ -87,7 +87,7 @@ class Benchmark:
     def build(self, ws, *flags):
         words = ["build", "--target", TARGET, "--cache", ws.cache.root, *flags]
         host.drydock(*words, cwd=ws.project.root, stdout=sys.stderr)
-        return builds.latest(ws, TARGET)
+        return build_records.latest(ws, TARGET)
 
     def push(self, ws, build, repo):
         """The transfer alone: `drydock push` would want a smoke result first."""

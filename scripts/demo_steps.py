@@ -4,9 +4,9 @@ import json
 import tempfile
 from pathlib import Path
 
-from drydock.ground.progress import Reporter
-from drydock.steps import builds
-from drydock.steps.workspace import Workspace
+from drydock import build_records
+from drydock.util.progress import Reporter
+from drydock.workspace import Workspace
 from scripts import host
 from tests.support import bed
 
@@ -27,10 +27,10 @@ def main():
         step("smoke", "--image", TARGET, "--model", "smollm2")
         with bed.registry(folder) as registry:
             step("push", "--image", TARGET, "--repo", f"{registry}/vllm")
-    build = builds.latest(ws, TARGET)
+    build = build_records.latest(ws, TARGET)
     shown = build.model_dump(mode="json", exclude={"layers", "inventory", "smoke", "runtime"}, exclude_defaults=True)
     shown["smoke"] = build.smoke[-1].model_dump(mode="json", include={"level", "model", "finished_at"})
-    print(f"\nFrom {builds.path_of(ws, build).relative_to(ws.project.root)}:\n{json.dumps(shown, indent=2)}")
+    print(f"\nFrom {build_records.path_of(ws, build).relative_to(ws.project.root)}:\n{json.dumps(shown, indent=2)}")
 
 
 if __name__ == "__main__":

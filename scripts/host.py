@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 
-from drydock.adapters.engine import Engine
-from drydock.ground.target import DEFAULT_BASE
+from drydock.engine import Engine
+from drydock.project.target import DEFAULT_BASE
 from tests.support import bed
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import zstandard
 
-from drydock.adapters import disk
-from drydock.ground.progress import Reporter
-from drydock.ground.target import Target
-from drydock.steps.fetch import fetch_toolchain
-from drydock.steps.lock import solve_conda
-from drydock.steps.workspace import Workspace
+from drydock.indexes.fetch import fetch_toolchain
+from drydock.lock import solve_conda
+from drydock.project.target import Target
+from drydock.util import disk
+from drydock.util.progress import Reporter
+from drydock.workspace import Workspace
 
 TOOLS = {"actionlint": "actionlint", "cosign": "cosign >=3", "crane": "crane", "oras": "oras"}
 BIN = Path(__file__).parent.parent / ".tools" / "bin"

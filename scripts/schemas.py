@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from drydock.ground.build_info import BuildInfo
-from drydock.ground.evidence import SmokeResult
-from drydock.ground.lock import Lock
-from drydock.ground.release import ReleaseRecord
+from drydock.project.build_info import BuildInfo
+from drydock.project.evidence import SmokeResult
+from drydock.project.lock_file import Lock
+from drydock.project.release_record import ReleaseRecord
 
 FOLDER = Path(__file__).parent.parent / "manifests"
 MODELS = {"build-info": BuildInfo, "smoke-result": SmokeResult, "lock": Lock, "release-record": ReleaseRecord}

@@ -39,9 +39,9 @@ def drydock(tmp_path):
 @pytest.fixture
 def ws(drydock, tmp_path):
     """The same project and cache, for calling steps directly."""
-    from drydock.adapters.cache import Cache
-    from drydock.steps.project import Project
-    from drydock.steps.workspace import Workspace
+    from drydock.project.folder import Project
+    from drydock.util.cache import Cache
+    from drydock.workspace import Workspace
 
     return Workspace(Project(drydock.folder), Cache(tmp_path / "cache"), engine_name="podman")
 

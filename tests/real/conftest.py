@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from drydock.adapters.cache import Cache
-from drydock.steps.workspace import default_cache
+from drydock.util.cache import Cache
+from drydock.workspace import default_cache
 from tests.support import bed
 from tests.support.cli import Drydock
 from tests.support.tiny import ensure_base

@@ -10,11 +10,13 @@ import sys
 import tarfile
 from datetime import UTC, datetime, timedelta
 
-from drydock.adapters.registry import resolve_digest
-from drydock.ground.build_info import BuildInfo
-from drydock.ground.evidence import Check, ModelUsed, SmokeResult
-from drydock.ground.model import fingerprint
-from drydock.steps import builds, release
+from drydock import build_records
+from drydock.oci.registry import resolve_digest
+from drydock.project.build_info import BuildInfo
+from drydock.project.evidence import Check, ModelUsed, SmokeResult
+from drydock.publish.promote import PromoteOptions, promote
+from drydock.publish.push import push
+from drydock.schema import fingerprint
 
 START = datetime(2025, 1, 1, tzinfo=UTC)
 KEY_PASSWORD = "planted-key-password"
@@ -83,16 +85,16 @@ def built(ws, name="one", level="served", size=2000, **changes):
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_text('format = 1\naccelerator = "cpu"\nas_of = 2025-01-01\n[pins]\nvllm = "0.19.1"\n')
     digest = image(ws.store, layer(ws.store, "base"), layer(ws.store, name, size)).digest
-    return builds.save(ws, build_info(digest, smoke=[result(digest, level)] if level else [], **changes))
+    return build_records.save(ws, build_info(digest, smoke=[result(digest, level)] if level else [], **changes))
 
 
 def pushed(ws, repo, name="one", level="served", signer=None, **changes):
     """A candidate's reference, by digest."""
-    return str(release.push(ws, built(ws, name, level, **changes).target, repo, signer).reference)
+    return str(push(ws, built(ws, name, level, **changes).target, repo, signer).reference)
 
 
 def released(ws, repo, name, **changes):
-    return release.promote(ws, pushed(ws, repo, name, **changes), release.PromoteOptions()).reference.name
+    return promote(ws, pushed(ws, repo, name, **changes), PromoteOptions()).reference.name
 
 
 def new_repository(host):

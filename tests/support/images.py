@@ -6,8 +6,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from drydock.adapters.cache import Cache
-from drydock.adapters.store import Store
+from drydock.oci.store import Store
+from drydock.util.cache import Cache
 from tests.support.index import make_wheel
 from tests.support.tiny import TARGET
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from drydock.ground.progress import Reporter
-from drydock.steps.lock import update_lock
+from drydock.lock import update_lock
+from drydock.util.progress import Reporter
 from tests.support.index import OLD, Channel, Index, make_wheel
 
 CUDA = 'accelerator = "cuda"\ncuda = { version = "12.9" }'

@@ -9,9 +9,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from drydock.steps.probing.probe import read_checks, supplied
+from drydock.serving.run_probe import read_checks, supplied
 
-STANDIN = Path(__file__).parent / "standin"
+STANDIN = Path(__file__).parent / "fakes"
 
 
 @dataclass

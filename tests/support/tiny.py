@@ -13,7 +13,7 @@ from tests.support import bed
 from tests.support.cli import Drydock
 from tests.support.index import Index, make_wheel
 
-STANDIN = Path(__file__).parent / "standin"
+STANDIN = Path(__file__).parent / "fakes"
 TARGET = """\
 format = 1
 accelerator = "cpu"

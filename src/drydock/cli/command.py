@@ -18,10 +18,10 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import Task
 
-from drydock.ground.errors import DrydockError, HostError, InputError
+from drydock.errors import DrydockError, HostError, InputError
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 INTERRUPTED = 130
 _FLAGS_FIX = "Give each flag in full, such as --dry-run, and before any `--`."
@@ -88,7 +88,7 @@ def _number(flag: str, text: str) -> int:
 
 def _execute(body: Callable[[Workspace], Outcome], common: dict[str, Any], uses_cache: bool) -> int:
     from drydock.cli import terminal
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
     # CI cancels a job with SIGTERM, which should clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

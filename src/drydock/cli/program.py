@@ -10,7 +10,7 @@ from invoke.program import Program
 
 from drydock import __version__
 from drydock.cli import namespace
-from drydock.ground.errors import InputError, suggest
+from drydock.errors import InputError, suggest
 
 
 class _Config(Config):

@@ -11,8 +11,8 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-from drydock.ground.errors import DrydockError
-from drydock.ground.progress import Advance, Reporter, human_size
+from drydock.errors import DrydockError
+from drydock.util.progress import Advance, Reporter, human_size
 
 HEARTBEAT_SECONDS = 20
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}

@@ -1,9 +1,9 @@
 """cuda-h100's wheels are on vendors' indexes. Its runtime stage needs none of them."""
 
-from drydock.steps.build.runtime import runtime_image
-from drydock.steps.lock import toolchain_lock
-from drydock.steps.project import Project
-from drydock.steps.workspace import Workspace
+from drydock.lock import toolchain_lock
+from drydock.project.folder import Project
+from drydock.runtime.stage import runtime_image
+from drydock.workspace import Workspace
 from tests.support import bed
 from tests.support.images import in_image
 

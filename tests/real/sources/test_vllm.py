@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from drydock.steps.fetch import fetch_sdist
-from drydock.steps.project import Project
-from drydock.steps.sources.content import unpack
-from drydock.steps.workspace import Workspace
+from drydock.indexes.fetch import fetch_sdist
+from drydock.project.folder import Project
+from drydock.sources.content import unpack
+from drydock.workspace import Workspace
 from tests.support import bed, repos
 from tests.support.cli import Drydock
 

@@ -2,13 +2,13 @@
 
 import json
 
-from drydock.adapters.engine import RunSpec
-from drydock.ground.hardware import device_named
-from drydock.steps.fit.estimate import Checkpoint, estimate
-from drydock.steps.fit.flags import Flags
-from drydock.steps.images import open_image
-from drydock.steps.project import Project
-from drydock.steps.workspace import Workspace
+from drydock.engine import RunSpec
+from drydock.fit.estimate import Checkpoint, estimate
+from drydock.fit.flags import Flags
+from drydock.hardware.devices import device_named
+from drydock.images import open_image
+from drydock.project.folder import Project
+from drydock.workspace import Workspace
 from tests.support import checkpoints as made
 
 LENGTHS = (4096, 16000, 131072)

@@ -8,9 +8,9 @@ from itertools import chain, zip_longest
 
 import pytest
 
-from drydock.ground.errors import InputError
-from drydock.steps.diagnose import diagnose_stream, diagnose_text
-from drydock.steps.diagnose.text import LONGEST_LINE
+from drydock.diagnose import diagnose_stream, diagnose_text
+from drydock.diagnose.text import LONGEST_LINE
+from drydock.errors import InputError
 
 READY = "(APIServer pid=1) INFO:     Application startup complete.\n"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."

@@ -2,10 +2,10 @@
 
 import pytest
 
-from drydock.ground.errors import InputError
-from drydock.ground.files import load_data, parse
-from drydock.steps.diagnose import diagnose_text
-from drydock.steps.diagnose.rules import Knowledge, LogFile, Rule, knowledge
+from drydock.diagnose import diagnose_text
+from drydock.diagnose.rules import Knowledge, LogFile, Rule, knowledge
+from drydock.errors import InputError
+from drydock.util.files import load_data, parse
 
 GOOD = {"id": "a", "match": ["boom"], "cause": "It broke.", "fix": "Mend it.", "example": "boom"}
 

@@ -14,13 +14,13 @@ from collections import namedtuple
 import pytest
 import trustme
 
-from drydock.ground.errors import CheckError, HostError
-from drydock.steps.fetch import fetch_sdist, fetch_toolchain, fetch_url, fetch_wheels
+from drydock.errors import CheckError, HostError
+from drydock.indexes.fetch import fetch_sdist, fetch_toolchain, fetch_url, fetch_wheels
 from tests.support.index import Server
 
 FETCH = """
 from drydock.cli.command import Outcome, command
-from drydock.steps.fetch import fetch_wheels
+from drydock.indexes.fetch import fetch_wheels
 from invoke import Context
 
 def fetch(ws):
@@ -36,7 +36,7 @@ except Exception as stop:
 
 @pytest.fixture
 def wheel(site, monkeypatch):
-    monkeypatch.setattr("drydock.adapters.retries._FIRST_PAUSE", 0)
+    monkeypatch.setattr("drydock.util.retries._FIRST_PAUSE", 0)
     site.publish("vllm", "1.0", files={"big": random.Random(0).randbytes(600_000)})
     site.write()
     locked = site.lock().wheels[0]

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drydock.adapters.download import Page, Site, shown
-from drydock.adapters.packages import uv
-from drydock.adapters.packages.index import read_links
-from drydock.adapters.packages.settings import index_site
-from drydock.ground.errors import HostError, InputError
-from drydock.steps.lock import resolve_wheels
+from drydock.errors import HostError, InputError
+from drydock.indexes import uv
+from drydock.indexes.simple import read_links
+from drydock.indexes.sites import index_site
+from drydock.lock import resolve_wheels
+from drydock.util.download import Page, Site, shown
 
 
 @pytest.fixture

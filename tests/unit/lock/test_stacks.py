@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from drydock.ground.errors import CheckError
+from drydock.errors import CheckError
 from tests.support.locking import CUDA
 
 CUDA13 = CUDA.replace("12.9", "13.0")

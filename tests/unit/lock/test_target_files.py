@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drydock.adapters.cache import Cache
-from drydock.ground import files
-from drydock.ground.errors import InputError
-from drydock.ground.target import Target
-from drydock.steps.lock import lock_state
-from drydock.steps.lock.state import inputs
-from drydock.steps.project import Project
-from drydock.steps.workspace import Workspace
+from drydock.errors import InputError
+from drydock.lock import lock_state
+from drydock.lock.state import inputs
+from drydock.project.folder import Project
+from drydock.project.target import Target
+from drydock.util import files
+from drydock.util.cache import Cache
+from drydock.workspace import Workspace
 
 CLEAN = """format = 1
 accelerator = "cuda"

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from drydock.adapters.packages.settings import index_variable
-from drydock.ground import files
-from drydock.ground.errors import CheckError, HostError
-from drydock.steps.fetch import fetch_wheels
-from drydock.steps.lock import lock_state, update_lock
+from drydock.errors import CheckError, HostError
+from drydock.indexes.fetch import fetch_wheels
+from drydock.indexes.sites import index_variable
+from drydock.lock import lock_state, update_lock
+from drydock.util import files
 from tests.support.index import Index
 
 PASSWORD = "planted p@ss/word"

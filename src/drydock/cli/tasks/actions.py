@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from drydock.cli.command import Outcome, command
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 _REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on ghcr.io."
 
@@ -40,11 +40,11 @@ def ci_plan(
 
     With --json this is the workflow's matrix. Labels may hold {target}, {accelerator} and {hardware}.
     """
+    from drydock import github
     from drydock.cli.terminal import table
-    from drydock.steps import actions
 
-    options = actions.PlanOptions(repo, vllm_repo, vllm_ref, wheel_run, build_runner, smoke_runner, timeout_minutes)
-    plans = actions.plan(ws, target, options)
+    options = github.PlanOptions(repo, vllm_repo, vllm_ref, wheel_run, build_runner, smoke_runner, timeout_minutes)
+    plans = github.plan(ws, target, options)
     rows = [(each.target, *map(",".join, (each.build_runner, each.smoke_runner, each.recipes))) for each in plans]
     shown = table(["target", "built on", "smoked on", "recipes"], rows)
     return Outcome({"targets": [asdict(each) for each in plans]}, [shown])
@@ -56,9 +56,9 @@ def ci_login(_ws: Workspace, repo: str = "") -> Outcome:
 
     The login lasts as long as the job, and needs no engine. With no password, the runner's own logins apply.
     """
-    from drydock.steps import actions
+    from drydock import github
 
-    stored = actions.log_in(repo)
+    stored = github.log_in(repo)
     text = "Stored the login for this job." if stored else "No password was given, so the runner's own logins apply."
     return Outcome({"stored": bool(stored)}, [text])
 
@@ -69,7 +69,7 @@ def ci_output(_ws: Workspace) -> Outcome:
 
     For example: drydock push --image cuda-a100 --json | drydock ci-output
     """
-    from drydock.steps import actions
+    from drydock import github
 
-    outputs = actions.set_outputs("" if sys.stdin.isatty() else sys.stdin.read())
+    outputs = github.set_outputs("" if sys.stdin.isatty() else sys.stdin.read())
     return Outcome(dict(outputs), [f"{name}: {value}" for name, value in outputs.items()])

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.ground.errors import InputError
-from drydock.ground.progress import human_size
+from drydock.errors import InputError
+from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
-    from drydock.ground.build_info import BuildInfo
-    from drydock.steps.workspace import Workspace
+    from drydock.project.build_info import BuildInfo
+    from drydock.workspace import Workspace
 
 TARGET = "One target, a comma list, or all."
 BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
@@ -29,11 +29,11 @@ def render(ws: Workspace, target: str = "", check: bool = False, context: str = 
 
     It goes beside target.toml. This needs no lock, no engine and no network, except with --context.
     """
-    from drydock.steps.render import containerfile_path, update
+    from drydock.runtime.render import containerfile_path, update
 
     targets = ws.project.targets(target)
     if context:
-        from drydock.steps.build import write_context
+        from drydock.builder import write_context
 
         if check or len(targets) > 1:
             raise InputError("--context takes one target, and no --check.")
@@ -91,7 +91,7 @@ def build(
     """
     from dataclasses import replace
 
-    from drydock.steps import build as step
+    from drydock import builder as step
 
     options = step.BuildOptions.from_flags(
         builder=builder,
@@ -106,7 +106,7 @@ def build(
     for one in ws.project.targets(target):
         lock = None
         if vllm_repo or vllm_ref or wheel:
-            from drydock.steps.sources import derive
+            from drydock.lock.derive import derive
 
             one, lock = derive(
                 ws, one, repository=vllm_repo, ref=vllm_ref, wheel=wheel, network=source_network, base=options.base
@@ -122,8 +122,8 @@ def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
 
     Needs mmdebstrap and a Debian mirror. Targets on the default base then use it, unless their lock fixes a digest.
     """
-    from drydock.steps.build.base import bootstrap
-    from drydock.steps.workspace import setting
+    from drydock.runtime.base import bootstrap
+    from drydock.settings import setting
 
     image = bootstrap(ws, setting("DEBIAN_MIRROR", mirror) or "", platform)
     ws.report.info("A target that was built on an earlier bootstrap moves to this one with `lock --upgrade base`.")
@@ -131,9 +131,9 @@ def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
 
 
 def _built(ws: Workspace, info: BuildInfo) -> Outcome:
-    from drydock.steps import builds
+    from drydock import build_records
 
-    manifest = builds.path_of(ws, info)
+    manifest = build_records.path_of(ws, info)
     layers = [{"digest": layer.digest, "size": layer.size, "contents": layer.contents} for layer in info.layers]
     data = {"target": info.target, "image": info.image, "digest": info.digest, "manifest": str(manifest)}
     size = human_size(sum(layer.size for layer in info.layers))

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.ground.errors import InputError
+from drydock.errors import InputError
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -29,7 +29,7 @@ def diagnose(ws: Workspace, log: str = "", container: str = "") -> Outcome:
         kubectl logs --previous POD | drydock diagnose --log -
         drydock diagnose --container vllm
     """
-    from drydock.steps.diagnose import diagnose_container, diagnose_file, diagnose_stream
+    from drydock.diagnose import diagnose_container, diagnose_file, diagnose_stream
 
     if bool(log) == bool(container):
         raise InputError("Name one thing to diagnose.", "Give --log FILE, --log - or --container NAME.")

@@ -3,10 +3,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.ground.errors import CheckError, HostError
+from drydock.errors import CheckError, HostError
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 
 @command(uses_cache=False, target="A target, a comma list or all. Default: whatever accelerators this host has.")
@@ -16,7 +16,7 @@ def doctor(ws: Workspace, target: str = "") -> Outcome:
     Exits 1 if a check fails, and 3 if there is no working engine. Warnings leave the status at 0.
     """
     from drydock.cli.terminal import table
-    from drydock.steps.doctor import doctor as examine
+    from drydock.doctor import doctor as examine
 
     targets = ws.project.targets(target) if target else []
     found = [(chosen.name, check) for chosen in targets for check in examine(ws, chosen)]

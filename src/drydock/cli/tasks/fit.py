@@ -3,10 +3,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from drydock.cli.command import Outcome, command
-from drydock.ground.errors import CheckError
+from drydock.errors import CheckError
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -49,7 +49,7 @@ def fit(
 
     Exits 1 if the model would not start, and suggests flags with which it would.
     """
-    from drydock.steps.fit import request
+    from drydock.fit import request
 
     flags = {
         "tensor-parallel-size": tp,

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.ground.progress import human_size
+from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 _IMAGE = "a target (its latest build), a digest, a build-info file or a pushed image."
 
@@ -21,7 +21,7 @@ def init(ws: Workspace, target: str = "all") -> Outcome:
 
     Writes the shipped targets and recipes, tasks.py and the release workflow. It overwrites nothing.
     """
-    from drydock.steps import init as step
+    from drydock.project import init as step
 
     started = step.init(Path.cwd(), target)
     lines = [*(f"wrote {name}" for name in started.written), *(f"kept  {name}" for name in started.kept)]
@@ -33,8 +33,8 @@ def init(ws: Workspace, target: str = "all") -> Outcome:
 @command(old=f"The image that nodes hold: {_IMAGE}", new=f"The image that replaces it: {_IMAGE}")
 def diff(ws: Workspace, old: str = "", new: str = "") -> Outcome:
     """Show the packages that changed between two images, and the bytes that the change moves."""
+    from drydock.builder import diff as step
     from drydock.cli.terminal import table
-    from drydock.steps import diff as step
 
     found = step.diff(ws, old, new)
     packages: object = "No package changed."
@@ -60,7 +60,7 @@ def prune(ws: Workspace, all: bool = False, dry_run: bool = False) -> Outcome:
     Keeps what each target's latest build uses, in every project that shares the cache, and waits for running
     commands. The Hub cache is never touched.
     """
-    from drydock.steps import prune as step
+    from drydock.builder import prune as step
 
     done = step.prune(ws, everything=all, dry_run=dry_run)
     line = (

@@ -5,13 +5,13 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from drydock.cli.command import Outcome, command
-from drydock.ground.errors import DrydockError, InputError
-from drydock.ground.progress import human_size
+from drydock.errors import DrydockError, InputError
+from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
-    from drydock.ground.target import Target
-    from drydock.steps.lock.resolve import Update
-    from drydock.steps.workspace import Workspace
+    from drydock.lock.resolve import Update
+    from drydock.project.target import Target
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -32,7 +32,7 @@ def lock(
         drydock lock --target cuda-a100 --upgrade transformers==5.12.0
     """
     from drydock.cli.terminal import show_error
-    from drydock.steps.lock import update_lock
+    from drydock.lock import update_lock
 
     if check and upgrade:
         raise InputError("--check changes nothing, so it can't go with --upgrade.")
@@ -80,7 +80,7 @@ def _describe(heading: str, update: Update) -> Iterator[object]:
 
 
 def _check(ws: Workspace, chosen: list[Target], *, missing_is_fine: bool) -> Outcome:
-    from drydock.steps.lock import lock_state
+    from drydock.lock import lock_state
 
     rows, lines, failed = [], [], False
     for one in chosen:
@@ -100,7 +100,7 @@ def targets(ws: Workspace) -> Outcome:
     A target that is not locked gets its lock on the first `lock` or `build`. Needs no network and no engine.
     """
     from drydock.cli.terminal import table
-    from drydock.steps.lock import lock_state, visible_pins
+    from drydock.lock import lock_state, visible_pins
 
     rows, cells = [], []
     for one in map(ws.project.target, ws.project.target_names()):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from drydock.cli.command import Outcome, command
 
 if TYPE_CHECKING:
-    from drydock.steps.pipeline import TargetRelease
-    from drydock.steps.workspace import Workspace
+    from drydock.pipeline import TargetRelease
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -50,11 +50,13 @@ def release(
     Run it again to resume: finished work is kept. One target's failure does not stop the others, and does
     fail the command. The DRYDOCK_* settings of `build` and `promote` apply.
     """
+    from drydock import pipeline
+    from drydock.attachments.signing import signer_from, trust_from
+    from drydock.builder import BuildOptions
     from drydock.cli.terminal import show_error, table
-    from drydock.ground.errors import DrydockError
-    from drydock.steps import pipeline
-    from drydock.steps.build import BuildOptions
-    from drydock.steps.release import PromoteOptions, ScanOptions, signer_from, trust_from
+    from drydock.errors import DrydockError
+    from drydock.publish.promote import PromoteOptions
+    from drydock.publish.scan import ScanOptions
 
     signer, trust, scan = signer_from(key, keyless), trust_from(trust_key), ScanOptions.from_flags("", "", "")
     options = pipeline.ReleaseOptions(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from drydock.cli.command import Outcome, command
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 _PUBLISHED = "A reference; or with --repo a target (its latest build here, else its release), a digest or a tag."
 _REPO = "The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO)."
@@ -26,11 +26,13 @@ def push(ws: Workspace, image: str = "", repo: str = "", key: str = "", keyless:
     An image with no smoke test, or whose latest one failed, is refused. No release tag moves: that is `promote`.
     It needs no engine, uses the logins of Docker and podman, and uploads only what the registry lacks.
     """
-    from drydock.steps import builds, release
+    from drydock import build_records
+    from drydock.attachments.signing import signer_from, trust_from
+    from drydock.publish.push import push
 
-    signer = release.signer_from(key, keyless)
-    pushed = release.push(ws, image, repo, signer, release.trust_from() if signer else None)
-    reference, manifest = pushed.reference, builds.path_of(ws, pushed.build)
+    signer = signer_from(key, keyless)
+    pushed = push(ws, image, repo, signer, trust_from() if signer else None)
+    reference, manifest = pushed.reference, build_records.path_of(ws, pushed.build)
     data = {"digest": reference.name, "reference": str(reference), "tags": pushed.tags, "manifest": str(manifest)}
     return Outcome(data, [f"Pushed {reference}", *(f"  {reference.repository.tag(tag)}" for tag in pushed.tags)])
 
@@ -72,19 +74,21 @@ def promote(
 
     It works from the registry alone. If it is interrupted, run it again to finish.
     """
-    from drydock.steps import release
+    from drydock.attachments.signing import signer_from, trust_from
+    from drydock.publish.promote import PromoteOptions, promote
+    from drydock.publish.scan import ScanOptions
 
-    options = release.PromoteOptions(
+    options = PromoteOptions(
         repo=repo,
         to=to,
         tag=tag,
         reason=reason,
-        signer=release.signer_from(key, keyless),
-        trust=release.trust_from(trust_key, trust_identity, trust_issuer),
-        scan=release.ScanOptions.from_flags(scan, severity, allow_list),
+        signer=signer_from(key, keyless),
+        trust=trust_from(trust_key, trust_identity, trust_issuer),
+        scan=ScanOptions.from_flags(scan, severity, allow_list),
         dry_run=dry_run,
     )
-    done = release.promote(ws, image, options)
+    done = promote(ws, image, options)
     reference = done.reference
     data = {"digest": reference.name, "reference": str(reference), "tags": done.tags, "changed": done.changed}
     data |= {"dry_run": dry_run, "signed": bool(options.signer), "record": done.record.model_dump(mode="json")}
@@ -123,10 +127,11 @@ def rollback(
 
     Each run goes one release further back. With --to, a repeated run changes nothing.
     """
-    from drydock.steps import release
+    from drydock.attachments.signing import signer_from, trust_from
+    from drydock.publish.rollback import RollbackOptions, rollback
 
-    signer, trust = release.signer_from(key, keyless), release.trust_from(trust_key, trust_identity, trust_issuer)
-    done = release.rollback(ws, target, release.RollbackOptions(repo, model, to, reason, signer, trust, dry_run))
+    signer, trust = signer_from(key, keyless), trust_from(trust_key, trust_identity, trust_issuer)
+    done = rollback(ws, target, RollbackOptions(repo, model, to, reason, signer, trust, dry_run))
     reference, moves = done.reference, done.record.tags
     data = {"digest": reference.name, "reference": str(reference), "tags": list(moves), "changed": done.changed}
     data |= {"dry_run": dry_run, "record": done.record.model_dump(mode="json")}
@@ -157,11 +162,12 @@ def verify(
 
     It works from the registry alone, writes nothing, and exits 1 if a check fails.
     """
+    from drydock.attachments.signing import trust_from
     from drydock.cli.terminal import table
-    from drydock.steps import release
+    from drydock.publish.verify import VerifyOptions, verify
 
-    trust = release.trust_from(key, identity, issuer)
-    found = release.verify(ws, image, release.VerifyOptions(repo, trust, released, deep))
+    trust = trust_from(key, identity, issuer)
+    found = verify(ws, image, VerifyOptions(repo, trust, released, deep))
     checks = [check.model_dump(exclude={"seconds"}) for check in found.checks]
     data = {"digest": found.reference.name, "reference": str(found.reference), "ok": found.ok, "checks": checks}
     rows = [(check.status, check.name, ". ".join(filter(None, [check.detail, check.fix]))) for check in found.checks]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from drydock.cli.command import Outcome, command
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -40,9 +40,10 @@ def serve(
     The server runs until Ctrl-C. If it stops by itself, its log is kept and the root cause is shown.
     Where VLLM_API_KEY is set, clients must give that key.
     """
-    from drydock.ground.errors import InputError
-    from drydock.steps.serve import printing, run
-    from drydock.steps.serve.options import ServeOptions, parse_address
+    from drydock.errors import InputError
+    from drydock.serving import printing
+    from drydock.serving import serve as run
+    from drydock.serving.options import ServeOptions, parse_address
 
     options = ServeOptions(image, model, target, gpus, parse_address(host, port), host_network, force)
     if not print:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from drydock.cli.command import Outcome, command
 
 if TYPE_CHECKING:
-    from drydock.steps.smoke.run import SmokeRun
-    from drydock.steps.workspace import Workspace
+    from drydock.smoke.run import SmokeRun
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -46,9 +46,9 @@ def smoke(
     answered correctly on the target's hardware. A failed check exits with 1. A fault of this host exits
     with 3 and is not recorded.
     """
-    from drydock.adapters import disk
-    from drydock.steps.smoke import reports
-    from drydock.steps.smoke.run import SmokeOptions, run_smoke
+    from drydock.smoke import reports
+    from drydock.smoke.run import SmokeOptions, run_smoke
+    from drydock.util import disk
 
     options = SmokeOptions(
         model=model,
@@ -76,7 +76,7 @@ def smoke(
 
 def _show(run: SmokeRun) -> list[object]:
     from drydock.cli.terminal import table
-    from drydock.steps.smoke.reports import metrics_of, subject_of
+    from drydock.smoke.reports import metrics_of, subject_of
 
     result = run.result
     rows = [(check.name, check.status, check.detail.partition("\n")[0]) for check in result.checks]

@@ -3,10 +3,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from drydock.cli.command import Outcome, command
-from drydock.ground.progress import human_size
+from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -28,8 +28,8 @@ def weights(
 
     Takes only the files that vLLM reads, reuses what `hf download` fetched, and resumes an interrupted download.
     """
-    from drydock.steps.weights import ensure_weights, push_weights
-    from drydock.steps.workspace import setting
+    from drydock.settings import setting
+    from drydock.weights import ensure_weights, push_weights
 
     choice = ws.project.model(model)
     if push:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from drydock.cli.command import Outcome, command
 
 if TYPE_CHECKING:
-    from drydock.steps.workspace import Workspace
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -34,7 +34,8 @@ def wheel(
     """
     from pathlib import Path
 
-    from drydock.steps import sources
+    from drydock import sources
+    from drydock.lock.derive import derive
 
     targets, jobs = ws.project.targets(target), sources.job_limit(jobs)
     rows, lines = [], []
@@ -44,7 +45,7 @@ def wheel(
             continue
         ws.engine  # noqa: B018  # a host without one should hear so before a long download
         named = {"repository": vllm_repo, "ref": vllm_ref}
-        chosen, lock = sources.derive(ws, chosen, network=source_network, base=base or None, **named)
+        chosen, lock = derive(ws, chosen, network=source_network, base=base or None, **named)
         built = sources.build_sources(ws, chosen, lock, base=base or None, jobs=jobs)
         paths = [ws.cache.files.path(each.sha256) for each in built]
         if out:

@@ -1,1 +1,0 @@
-"""The outside world: engines, registries, downloads, the cache and the host. Nothing here knows vLLM."""

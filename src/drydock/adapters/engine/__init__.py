@@ -1,6 +1,0 @@
-"""Docker and podman, driven through their own command lines."""
-
-from drydock.adapters.engine.client import Engine, EngineImage
-from drydock.adapters.engine.container import Container, Mount, RunSpec, run_arguments
-
-__all__ = ["Container", "Engine", "EngineImage", "Mount", "RunSpec", "run_arguments"]

@@ -1,7 +1,0 @@
-"""A client of the OCI distribution API, which uses the logins and certificates that Docker and podman keep."""
-
-from drydock.adapters.registry.remote import Manifest, Remote
-from drydock.adapters.registry.transfer import copy_image, pull_image, push_image, resolve_digest
-from drydock.adapters.retries import RefusedError
-
-__all__ = ["Manifest", "RefusedError", "Remote", "copy_image", "pull_image", "push_image", "resolve_digest"]

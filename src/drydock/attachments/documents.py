@@ -1,0 +1,186 @@
+"""The documents that travel with an image in a registry, and which of them count.
+
+A signed document has its Sigstore bundle as a second layer. It is never attached as a cosign attestation, because
+`cosign verify` takes any attestation for a signature, and would then accept a candidate, even one that failed.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar
+
+from drydock import oci
+from drydock.attachments.statements import RUNTIME as RUNTIME_PREDICATE
+from drydock.attachments.statements import SMOKE_FIELD
+from drydock.errors import InputError
+from drydock.oci.cosign import BUNDLE, IMAGE_SIGNATURE, Signer, Trust
+from drydock.oci.reference import Digest, Reference
+from drydock.oci.registry import Manifest, Remote, referrers
+from drydock.project.build_info import BuildInfo
+from drydock.project.evidence import SmokeResult
+from drydock.project.release_record import ReleaseRecord
+from drydock.util import files
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    name: str
+    artifact_type: str
+    read: Callable[[Any], tuple[str, T]]
+    """From a document's JSON to the digest that it speaks of, and its meaning."""
+
+
+def _build_info(data: Any) -> tuple[str, BuildInfo]:
+    build = files.parse(BuildInfo, data, "build-info")
+    return build.digest, build
+
+
+def _smoke(data: Any) -> tuple[str, SmokeResult]:
+    result = files.parse(SmokeResult, data["predicate"][SMOKE_FIELD], "smoke result")
+    return result.digest, result
+
+
+def _record(data: Any) -> tuple[str, ReleaseRecord]:
+    record = files.parse(ReleaseRecord, data, "release record")
+    return record.digest, record
+
+
+def _provenance(data: Any) -> tuple[str, oci.Json]:
+    return f"sha256:{data['subject'][0]['digest']['sha256']}", data["predicate"]["buildDefinition"]
+
+
+def _runtime(data: Any) -> tuple[str, str]:
+    if data["predicateType"] != RUNTIME_PREDICATE:
+        raise ValueError("another kind of statement")
+    return f"sha256:{data['subject'][0]['digest']['sha256']}", data["predicate"]["key"]
+
+
+def _sbom(data: Any) -> tuple[str, oci.Json]:
+    return f"sha256:{data['metadata']['component']['hashes'][0]['content']}", data
+
+
+BUILD_INFO = Kind("build-info", "application/vnd.drydock.build-info.v1+json", _build_info)
+PROVENANCE = Kind("provenance", "application/vnd.in-toto.provenance+json", _provenance)
+SBOM = Kind("sbom", "application/vnd.cyclonedx+json", _sbom)
+SMOKE = Kind("smoke", "application/vnd.in-toto.test-result+json", _smoke)
+RUNTIME = Kind("runtime", "application/vnd.drydock.runtime.v1+json", _runtime)
+RELEASE = Kind("release", "application/vnd.drydock.release.v1+json", _record)
+
+
+@dataclass(frozen=True)
+class Attached(Generic[T]):
+    value: T
+    manifest: Manifest
+    content: bytes
+    bundle: bytes | None
+
+    def signed_by(self, trust: Trust | None) -> bool:
+        return bool(trust and self.bundle and trust.signed_file(self.content, self.bundle))
+
+
+def read_attached(remote: Remote, kind: Kind[T], manifest: Manifest) -> Attached[T] | None:
+    """A document of this kind, unless it speaks of other content than it is attached to, or is another tool's."""
+    if manifest.is_index or referrers.artifact_type(manifest) != kind.artifact_type:
+        return None
+    layers = manifest.parts[1:3]
+    if not layers or layers[0]["size"] > files.MAX_JSON_BYTES:
+        return None
+    content = remote.blob(layers[0]["digest"])
+    try:
+        about, value = kind.read(json.loads(content))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    except InputError as error:
+        # Passing over it could hide a failure that a newer drydock recorded.
+        raise InputError(f"Can't read {remote.repository.at(manifest.digest)}: {error.message}", error.fix) from None
+    if about != referrers.subject_of(manifest):
+        remote.report.warn(f"Ignoring the {kind.name} {oci.short(manifest.digest)}: it speaks of {about}.")
+        return None
+    signed = len(layers) > 1 and layers[1].get("mediaType") == BUNDLE
+    return Attached(value, manifest, content, remote.blob(layers[1]["digest"]) if signed else None)
+
+
+class Published:
+    """An image in a registry, with what is attached to it."""
+
+    def __init__(self, remote: Remote, manifest: Manifest) -> None:
+        self.remote = remote
+        self.manifest = manifest
+        self.reference: Digest = remote.repository.at(manifest.digest)
+
+    @classmethod
+    def find(cls, remote: Remote, reference: Reference) -> Self:
+        if not (manifest := remote.manifest(reference.name)):
+            raise InputError(f"There is no image {reference}.", "Check the name, or push it with `drydock push`.")
+        return cls(remote, manifest)
+
+    def documents(self, kind: Kind[T]) -> list[Attached[T]]:
+        return [found for manifest in self._attached if (found := read_attached(self.remote, kind, manifest))]
+
+    def counted(self, kind: Kind[T], trust: Trust | None) -> list[T]:
+        """What the documents of a kind say. Given trust, only those that it signed."""
+        documents = self.documents(kind)
+        counted = {found.content: found.value for found in documents if not trust or found.signed_by(trust)}
+        if ignored := len({found.content for found in documents} - set(counted)):
+            self.remote.report.warn(f"Ignoring {ignored} {kind.name} attachment(s) not signed by {trust}.")
+        return list(counted.values())
+
+    def attach(
+        self, kind: Kind[Any], document: object, signer: Signer | None, at: datetime, note: str = ""
+    ) -> Manifest:
+        """Attach a document, unless the same one is there and signed as it would be now."""
+        content = oci.encode(document)
+        digest = oci.digest_of(content)
+        for manifest in self._attached:
+            same = [layer["digest"] for layer in manifest.parts[1:2]] == [digest]
+            if same and (found := read_attached(self.remote, kind, manifest)) and is_signed_as(found, signer):
+                return manifest
+        layers = [(f"{kind.name}.json", kind.artifact_type, content)]
+        if signer:
+            layers.append((f"{kind.name}.sigstore.json", BUNDLE, signer.sign_file(content)))
+        described = {"org.opencontainers.image.description": note} if note else {}
+        return self._attach(kind.artifact_type, layers, _created(at) | described)
+
+    def signatures(self) -> list[bytes]:
+        """The bundles that claim to sign the image itself."""
+        bundles = [m for m in self._attached if not m.is_index and referrers.artifact_type(m) == BUNDLE]
+        return [self.remote.blob(layer["digest"]) for manifest in bundles for layer in manifest.parts[1:2]]
+
+    def signed_by(self, trust: Trust) -> bool:
+        return any(trust.signed_image(self.manifest.content, bundle) for bundle in self.signatures())
+
+    def sign(self, signer: Signer) -> None:
+        with signer.itself() as itself:
+            if itself and self.signed_by(itself):
+                return
+        annotations = {
+            "dev.sigstore.bundle.content": "dsse-envelope",
+            "dev.sigstore.bundle.predicateType": IMAGE_SIGNATURE,
+        }
+        layer = ("signature.sigstore.json", BUNDLE, signer.sign_image(self.manifest.content))
+        self._attach(BUNDLE, [layer], annotations | _created(datetime.now(UTC)))
+
+    @cached_property
+    def _attached(self) -> list[Manifest]:
+        return referrers.referrers(self.remote, self.manifest.digest)
+
+    def _attach(self, artifact_type: str, layers: list[tuple[str, str, bytes]], notes: dict[str, str]) -> Manifest:
+        known = self._attached
+        known.append(referrers.attach(self.remote, self.manifest, artifact_type, layers, notes))
+        return known[-1]
+
+
+def is_signed_as(found: Attached[Any], signer: Signer | None) -> bool:
+    """Whether `signer` has nothing to add to a document."""
+    if not signer:
+        return True
+    with signer.itself() as itself:
+        return found.signed_by(itself)
+
+
+def _created(at: datetime) -> dict[str, str]:
+    return {"org.opencontainers.image.created": at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}

@@ -1,0 +1,75 @@
+"""A CycloneDX bill of materials, from what was found in the built image."""
+
+import re
+import uuid
+from urllib.parse import quote, urlencode
+
+from drydock import oci
+from drydock.attachments import tags
+from drydock.project.build_info import BuildInfo
+
+
+def sbom(build: BuildInfo) -> oci.Json:
+    inventory = build.inventory
+    distro, release = _distribution(inventory.os)
+    components = [
+        {"type": "operating-system", "bom-ref": "os", "name": distro, "version": release, "description": inventory.os},
+        *(_component("library", "pypi", name, version) for name, version in sorted(inventory.packages.items())),
+        *(
+            _component("library", "conda", name, version, channel="conda-forge")
+            for name, version in sorted(inventory.toolchain.items())
+        ),
+        *(
+            _component("library", f"deb/{distro}", name.partition(":")[0], version, distro=f"{distro}-{release}")
+            for name, version in sorted(inventory.os_packages.items())
+        ),
+        *_models(build),
+    ]
+    unique = {component["bom-ref"]: component for component in components}
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, oci.digest_of(oci.encode([build.digest, components]))).urn,
+        "version": 1,
+        "metadata": {
+            "timestamp": build.built_at.isoformat(),
+            "tools": {"components": [{"type": "application", "name": "drydock", "version": build.drydock_version}]},
+            "component": {
+                "type": "container",
+                "bom-ref": build.digest,
+                "name": tags.line(build),
+                "version": build.vllm_version,
+                "purl": purl("oci", tags.line(build), build.digest),
+                "hashes": [{"alg": "SHA-256", "content": build.digest.removeprefix("sha256:")}],
+            },
+        },
+        "components": list(unique.values()),
+        "dependencies": [{"ref": build.digest, "dependsOn": [ref for ref, c in unique.items() if "scope" not in c]}],
+    }
+
+
+def purl(kind: str, name: str, version: str | None, **qualifiers: str) -> str:
+    text = f"pkg:{kind}/{quote(name)}" + (f"@{quote(version, safe=':')}" if version else "")
+    return f"{text}?{urlencode(qualifiers)}" if qualifiers else text
+
+
+def _component(role: str, kind: str, name: str, version: str | None, **qualifiers: str) -> oci.Json:
+    url = purl(kind, name, version, **qualifiers)
+    return {"type": role, "bom-ref": url, "name": name, "purl": url} | ({"version": version} if version else {})
+
+
+def _models(build: BuildInfo) -> list[oci.Json]:
+    """The baked model; and those that the image was tested with, marked as not being in it."""
+
+    def model(repository: str, revision: str | None) -> oci.Json:
+        return _component("machine-learning-model", "huggingface" if revision else "generic", repository, revision)
+
+    tested = sorted({(r.model.repository, r.model.revision or "") for r in build.smoke if r.model})
+    found = [model(*pair) | {"scope": "excluded", "description": "Used to test the image"} for pair in tested]
+    return [*found, model(baked.repository, baked.revision)] if (baked := build.baked_model) else found
+
+
+def _distribution(os_name: str) -> tuple[str, str]:
+    """`Debian GNU/Linux 12 (bookworm)` is debian, 12."""
+    name, release = re.search(r"[A-Za-z]+", os_name), re.search(r"\d+(\.\d+)?", os_name)
+    return name[0].lower() if name else "unknown", release[0] if release else "unknown"

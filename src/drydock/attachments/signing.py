@@ -1,0 +1,34 @@
+"""Who signs and who is trusted, from flags and settings."""
+
+from collections.abc import Sequence
+
+from drydock.errors import InputError
+from drydock.oci.cosign import Signer, Trust
+from drydock.settings import setting
+
+GITHUB_ISSUER = "https://token.actions.githubusercontent.com"
+
+
+def signer_from(key: str = "", keyless: bool = False) -> Signer | None:
+    if not key and not keyless:
+        key, keyless = setting("KEY") or "", (setting("KEYLESS") or "").lower() in ("1", "true", "yes")
+    if key and keyless:
+        raise InputError("Sign with a key or keyless, not both.")
+    return Signer(key or None) if key or keyless else None
+
+
+def trust_from(keys: Sequence[str] | None = None, identity: str = "", issuer: str = "") -> Trust | None:
+    if keys and not all(keys):
+        raise InputError("A trusted key was given with no name.", "Is a variable unset?")
+    if not keys and not identity:
+        keys, identity = (setting("TRUST_KEY") or "").splitlines(), setting("TRUST_IDENTITY") or ""
+    if issuer and not identity:
+        raise InputError("An issuer was given with no identity to trust.")
+    issuer = setting("TRUST_ISSUER", issuer) or ""
+    if identity and not issuer:
+        raise InputError("A trusted identity needs its issuer.", f"For GitHub Actions that is {GITHUB_ISSUER}.")
+    return Trust(tuple(keys or ()), identity, issuer) if keys or identity else None
+
+
+def describe(trust: Trust | None) -> str:
+    return f"signatures by {trust}" if trust else "write access to the registry"

@@ -1,0 +1,62 @@
+"""The build-info files in `manifests/`, one for each digest."""
+
+from pathlib import Path
+
+from drydock import oci
+from drydock.errors import InputError
+from drydock.project.build_info import BuildInfo
+from drydock.project.evidence import SmokeResult
+from drydock.util import disk, files
+from drydock.workspace import Workspace
+
+_SHORT = "[0-9a-f]" * 12
+
+
+def path_of(ws: Workspace, build: BuildInfo) -> Path:
+    return ws.project.manifests / f"{build.target}-{oci.short(build.digest)}.json"
+
+
+def read(path: Path) -> BuildInfo:
+    return files.parse(BuildInfo, files.read_json(path), path)
+
+
+def every(ws: Workspace) -> list[BuildInfo]:
+    return _matching(ws, f"*-{_SHORT}.json")
+
+
+def latest(ws: Workspace, target: str) -> BuildInfo | None:
+    # A damaged file is an error here, or an older build would pass for the latest.
+    builds = [read(path) for path in ws.project.manifests.glob(f"{target}-{_SHORT}.json")]
+    return max(builds, key=lambda build: build.built_at, default=None)
+
+
+def with_digest(ws: Workspace, digest: str) -> BuildInfo | None:
+    return next((b for b in _matching(ws, f"*-{oci.short(digest)}.json") if b.digest == digest), None)
+
+
+def save(ws: Workspace, build: BuildInfo) -> BuildInfo:
+    """Write a build's file. What is already known about the same digest's smoke runs and pushes stays."""
+    with ws.cache.lock("manifests"):
+        if known := with_digest(ws, build.digest):
+            smoke = known.smoke + [result for result in build.smoke if result not in known.smoke]
+            pushed = list(dict.fromkeys(known.pushed + build.pushed))
+            build = build.model_copy(update={"smoke": smoke, "pushed": pushed})
+        disk.write_text(path_of(ws, build), build.to_json())
+    return build
+
+
+def add_smoke(ws: Workspace, result: SmokeResult) -> BuildInfo | None:
+    """Record a result with its digest's build, if this project knows that build."""
+    build = with_digest(ws, result.digest)
+    return save(ws, build.model_copy(update={"smoke": [result]})) if build else None
+
+
+def _matching(ws: Workspace, pattern: str) -> list[BuildInfo]:
+    """One of these files may be damaged without stopping work on the others."""
+    found = []
+    for path in ws.project.manifests.glob(pattern):
+        try:
+            found.append(read(path))
+        except InputError as error:
+            ws.report.warn(f"Passing over {error.message.splitlines()[0]}")
+    return found

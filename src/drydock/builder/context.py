@@ -1,0 +1,32 @@
+"""Lays out what the Containerfile's last stage mounts or copies: the wheels, their installer and the overlay."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import installer
+
+from drydock.builder import plan
+from drydock.builder.overlay import Overlay
+from drydock.project.target import Target
+from drydock.runtime.context import IN_IMAGE, link, make_room, write
+from drydock.workspace import Workspace
+
+
+def add_wheels(ws: Workspace, target: Target, wheels: Sequence[plan.Wheel], overlay: Overlay, folder: Path) -> None:
+    """`wheels` are in the cache already, and in the order to install them."""
+    for wheel in wheels:
+        link(ws.cache.files.path(wheel.sha256), folder / "wheels" / wheel.filename)
+    steps = {"python": target.python, "writable": plan.writable(target), "wheels": [w.filename for w in wheels]}
+    write(folder / "wheels" / "plan.json", json.dumps(steps, indent=1).encode())
+    for name in ("install.py", "bytecode.py"):
+        write(folder / "wheels" / name, (IN_IMAGE / name).read_bytes())
+    library = Path(installer.__file__).parent
+    for path in library.rglob("*.py"):
+        write(folder / "wheels" / path.relative_to(library.parent), path.read_bytes())
+    for name, content in overlay.files.items():
+        write(folder / "overlay" / name.lstrip("/"), content)
+    for name, destination in overlay.links.items():
+        path = folder / "overlay" / name.lstrip("/")
+        make_room(path)
+        path.symlink_to(destination)

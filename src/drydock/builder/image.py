@@ -1,0 +1,225 @@
+"""From a target to an image in the store and its build-info."""
+
+import copy
+import shutil
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from drydock import __version__, build_records, images, oci
+from drydock.attachments.signing import trust_from
+from drydock.builder import inventory, origin, plan, prune
+from drydock.builder.context import add_wheels
+from drydock.builder.overlay import overlay
+from drydock.builder.pack import pack_layers
+from drydock.engine import transfer
+from drydock.errors import CheckError, InputError, one_of
+from drydock.indexes.fetch import fetch_wheels
+from drydock.lock import ensure_lock
+from drydock.oci import Compression
+from drydock.oci.cosign import Trust
+from drydock.project.build_info import Base, Builder, BuildInfo, BuiltWheel, Layer, RuntimeStage
+from drydock.project.lock_file import Lock
+from drydock.project.target import Target
+from drydock.runtime import base as bases
+from drydock.runtime import context
+from drydock.runtime.render import changes_the_wheels_stage, labels, render, update
+from drydock.runtime.stage import Runtime, build_stage, ensure_runtime
+from drydock.settings import setting
+from drydock.sources import build_sources
+from drydock.weights import bake
+from drydock.workspace import Workspace
+
+Titled = list[tuple[str, oci.Blob]]
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    builder: Builder = "pack"
+    base: str | None = None
+    load: bool = True
+    compression: Compression = "zstd"
+    repo: str | None = None
+    """Where to look for a runtime stage that was pushed before."""
+    trust: Trust | None = None
+    """Who must have signed that stage."""
+    model: str | None = None
+    """A model whose weights are baked in."""
+    lock: Lock | None = None
+    """A derived lock, used in place of the target's own."""
+    jobs: int = 0
+
+    @classmethod
+    def from_flags(
+        cls,
+        *,
+        builder: str = "",
+        base: str = "",
+        load: bool = True,
+        compression: str = "",
+        repo: str = "",
+        model: str = "",
+        jobs: int = 0,
+    ) -> "BuildOptions":
+        return cls(
+            builder=one_of("builder", setting("BUILDER", builder), ("pack", "containerfile")),
+            base=bases.override(base),
+            load=load,
+            compression=one_of("compression", setting("COMPRESSION", compression), ("zstd", "gzip")),
+            repo=setting("REPO", repo),
+            trust=trust_from() if setting("REPO", repo) else None,
+            model=model or None,
+            jobs=jobs,
+        )
+
+
+def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
+    bases.check_platform(ws, target)
+    recipes = {name: ws.project.recipe(name).sha256 for name in target.recipes}
+    choice = ws.project.model(options.model) if options.model else None
+    if choice:
+        # Such an image is for this one model, so that is what its release must show.
+        recipes = {choice.recipe.name: choice.recipe.sha256}
+    lock = options.lock or _own_lock(ws, target, options.base)
+    builder = options.builder
+    if builder == "pack" and changes_the_wheels_stage(ws.project, target, lock):
+        ws.report.info("The template has steps after the wheels, so the Containerfile builder is used.")
+        builder = "containerfile"
+
+    baked = bake(ws, choice, options.compression) if choice else None
+    runtime = ensure_runtime(ws, target, lock, options.base, options.compression, options.repo or None, options.trust)
+    built, groups = _wheels(ws, target, lock, options)
+    if builder == "pack":
+        image = _packed(ws, target, lock, groups, runtime, options.compression)
+    else:
+        image = _built_by_engine(ws, target, lock, groups, runtime, options)
+    found = inventory.read(ws.store, image)
+    if target.vllm_package not in found.packages:
+        raise CheckError(f"The image that was built has no {target.vllm_package}.", "Look at the template's steps.")
+    if baked:
+        image = _extend(ws, image, list(zip(baked.contents, baked.layers, strict=True)), env=baked.env)
+
+    info = BuildInfo(
+        target=target.name,
+        digest=image.digest,
+        image=images.engine_name(target.name, image.digest),
+        platform=target.platform,
+        vllm_version=found.packages[target.vllm_package],
+        vllm_commit=next((wheel.commit for wheel in built if wheel.name == target.vllm_package), None),
+        pins={n: found.packages[n] for n in (*target.pins, *target.overrides, *target.sources) if n in found.packages}
+        | {"deep_gemm": found.deep_gemm or "off"},
+        recipes=recipes,
+        lock_sha256=lock.sha256,
+        base=Base(reference=runtime.base.reference, digest=runtime.base.digest),
+        builder=builder,
+        drydock_version=__version__,
+        runtime=RuntimeStage(key=runtime.key, digest=runtime.image.digest),
+        layers=_describe(image),
+        inventory=found,
+        built_wheels=built,
+        baked_model=baked.model if baked else None,
+        project=origin.project_state(ws.project.root),
+        ci_run=origin.ci_run(),
+        built_at=datetime.now(UTC),
+    )
+    prune.keep(ws, info, lock)
+    info = build_records.save(ws, info)
+    if options.load:
+        images.load(ws, image, info.image)
+    return info
+
+
+def write_context(ws: Workspace, target: Target, folder: Path, base: str | None = None) -> None:
+    """The Containerfile and all that it mounts, for any other builder."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder.", "Name a new folder for the context.")
+    lock = _own_lock(ws, target, base)
+    _, groups = _wheels(ws, target, lock, BuildOptions(base=base))
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    context.add_own_files(ws, target, partial)
+    context.add_runtime(ws, lock, partial)
+    _add_wheels(ws, target, lock, groups, partial)
+    context.write(partial / "Containerfile", render(ws.project, target, lock, base=bases.override(base)).encode())
+    partial.replace(folder)
+
+
+def _own_lock(ws: Workspace, target: Target, base: str | None) -> Lock:
+    lock = ensure_lock(ws, target, base)
+    update(ws.project, target, lock)
+    return lock
+
+
+def _wheels(
+    ws: Workspace, target: Target, lock: Lock, options: BuildOptions
+) -> tuple[list[BuiltWheel], list[plan.Group]]:
+    built: list[BuiltWheel] = []
+    if lock.sources:
+        built = build_sources(ws, target, lock, base=options.base, jobs=options.jobs)
+    wheels = [plan.Wheel(w.name, w.filename, w.sha256, w.size) for w in lock.wheels]
+    wheels += [
+        plan.Wheel(w.name, w.filename, w.sha256, ws.cache.files.path(w.sha256).stat().st_size, True) for w in built
+    ]
+    return built, plan.group(wheels, last=target.vllm_package)
+
+
+def _add_wheels(ws: Workspace, target: Target, lock: Lock, groups: list[plan.Group], folder: Path) -> None:
+    fetch_wheels(ws, target, lock.wheels)
+    wheels = [wheel for group in groups for wheel in group.wheels]
+    add_wheels(ws, target, wheels, overlay(ws, target, lock), folder)
+
+
+def _packed(
+    ws: Workspace, target: Target, lock: Lock, groups: list[plan.Group], runtime: Runtime, compression: Compression
+) -> oci.Image:
+    blobs = pack_layers(ws, target, lock, groups, runtime, compression)
+    layers = [(group.title, blob) for group, blob in zip(groups, blobs, strict=True)]
+    layers.append(("record of inputs", overlay(ws, target, lock).pack(ws.store, compression)))
+    return _extend(ws, runtime.image, layers, more_labels=labels(target, lock))
+
+
+def _built_by_engine(
+    ws: Workspace, target: Target, lock: Lock, groups: list[plan.Group], runtime: Runtime, options: BuildOptions
+) -> oci.Image:
+    text = render(ws.project, target, lock, stages=["image"], parent=runtime.in_engine(ws))
+    with images.temporary_name(ws) as name:
+        title = f"Installing the wheels with {ws.engine.name}"
+        build_stage(ws, target, title, text, name, lambda to: _add_wheels(ws, target, lock, groups, to), network=False)
+        with ws.report.task("Storing the image"):
+            image = transfer.save(ws.engine, name, ws.store, options.compression, runtime.image.layers)
+        if options.load:
+            ws.engine.call("tag", name, images.engine_name(target.name, image.digest))
+    return image
+
+
+_PREFIX = "drydock: "
+
+
+def _extend(
+    ws: Workspace,
+    image: oci.Image,
+    layers: Titled,
+    *,
+    env: dict[str, str] | None = None,
+    more_labels: dict[str, str] | None = None,
+) -> oci.Image:
+    config = copy.deepcopy(image.config)
+    config["history"] += [{"created": oci.EPOCH, "created_by": _PREFIX + title} for title, _ in layers]
+    variables = dict(entry.split("=", 1) for entry in config["config"]["Env"]) | (env or {})
+    config["config"]["Env"] = [f"{name}={value}" for name, value in variables.items()]
+    config["config"]["Labels"] = image.labels | (more_labels or {})
+    return ws.store.put_image(config, [*image.layers, *(blob for _, blob in layers)])
+
+
+def _describe(image: oci.Image) -> list[Layer]:
+    steps = [step.get("created_by", "") for step in image.config["history"] if not step.get("empty_layer")]
+    steps = [""] * (len(image.layers) - len(steps)) + steps
+    return [
+        Layer(
+            digest=blob.digest,
+            size=blob.size,
+            diff_id=blob.diff_id,
+            contents=step.removeprefix(_PREFIX) if step.startswith(_PREFIX) else "Containerfile",
+        )
+        for blob, step in zip(image.layers, steps, strict=False)
+    ]

@@ -1,0 +1,39 @@
+"""Where a build comes from: the project's commit and the CI run. Neither goes into the image."""
+
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from drydock.project.build_info import CiRun, ProjectState
+from drydock.util import process
+
+
+def project_state(root: Path) -> ProjectState:
+    def git(*arguments: str) -> str | None:
+        done = process.run(["git", *arguments], timeout=60, check=False, cwd=root)
+        return None if done.returncode else done.stdout.strip()
+
+    if not shutil.which("git") or not (commit := git("rev-parse", "--verify", "HEAD")):
+        return ProjectState()
+    clean = git("status", "--porcelain", "--", ".", ":!manifests") == ""
+    return ProjectState(commit=commit, clean=clean, remote=_public(git("remote", "get-url", "origin") or ""))
+
+
+def ci_run() -> CiRun | None:
+    env = os.environ
+    if run := env.get("GITHUB_RUN_ID"):
+        server, repository = env.get("GITHUB_SERVER_URL"), env.get("GITHUB_REPOSITORY")
+        url = f"{server}/{repository}/actions/runs/{run}" if server and repository else None
+        return CiRun(id=run, attempt=int(env.get("GITHUB_RUN_ATTEMPT") or 1), url=url)
+    if run := env.get("CI_JOB_ID"):  # GitLab gives a retried job a new id.
+        return CiRun(id=run, url=env.get("CI_JOB_URL"))
+    return None
+
+
+def _public(remote: str) -> str | None:
+    """A remote's address without its login. A path on this host is nobody else's business."""
+    if "://" not in remote and ":" in remote.partition("/")[0]:
+        remote = "ssh://" + remote.replace(":", "/", 1)
+    url = urlsplit(remote)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}" if url.netloc else None

@@ -1,0 +1,96 @@
+"""The pack builder: streams wheels into layers on every core, with no engine in between."""
+
+import dataclasses
+import json
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+
+from drydock import oci
+from drydock.builder import layer, plan
+from drydock.engine import Engine
+from drydock.errors import HostError
+from drydock.indexes.fetch import fetch_wheels
+from drydock.oci import Compression
+from drydock.oci.store import Store
+from drydock.project.lock_file import Lock
+from drydock.project.target import Target
+from drydock.runtime.stage import Runtime
+from drydock.util import disk
+from drydock.util.cache import Cache
+from drydock.workspace import Workspace
+
+
+def pack_layers(
+    ws: Workspace, target: Target, lock: Lock, groups: Sequence[plan.Group], runtime: Runtime, compression: Compression
+) -> list[oci.Blob]:
+    """A layer for each group. Only those that the store lacks are packed, and only their wheels are fetched."""
+    jobs = [layer.Job(group, lock.python, plan.writable(target), compression) for group in groups]
+    blobs = {job.key: blob for job in jobs if (blob := _packed(ws.store, job))}
+    if missing := [job for job in jobs if job.key not in blobs]:
+        needed = {wheel.sha256 for job in missing for wheel in job.group.wheels}
+        fetch_wheels(ws, target, [wheel for wheel in lock.wheels if wheel.sha256 in needed])
+        size = sum(job.group.size for job in missing)
+        disk.require_space(ws.cache.root, size, "Packing the layers")
+        image = runtime.in_engine(ws)
+        with ws.report.task(f"Packing {len(missing)} of {len(jobs)} layers", size) as advance:
+            for job, blob in _in_parallel(ws, missing, image):
+                blobs[job.key] = blob
+                advance(job.group.size)
+    return [blobs[job.key] for job in jobs]
+
+
+def _packed(store: Store, job: layer.Job) -> oci.Blob | None:
+    try:
+        blob = oci.Blob(**json.loads((store.cache.folder("layers") / job.key).read_text()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return None
+    return blob if store.blobs.has(blob.digest) else None
+
+
+def _in_parallel(ws: Workspace, jobs: list[layer.Job], runtime: str) -> Iterator[tuple[layer.Job, oci.Blob]]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    pool = ProcessPoolExecutor(min(cores, len(jobs)), multiprocessing.get_context("spawn"), _start_worker)
+    # The longest first, so that no core is left with a big one at the end. Small wheels cost more than
+    # their size, being mostly Python to compile.
+    by_cost = sorted(jobs, key=lambda job: -job.group.size * (8 if len(job.group.wheels) > 1 else 1))
+    try:
+        futures = {pool.submit(_work, job, ws.cache, ws.engine, runtime): job for job in by_cost}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+    except BrokenProcessPool:
+        raise HostError("A packing process was killed.", "See whether the host ran out of memory.") from None
+    except BaseException:
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+            worker.join()
+        ws.engine.remove_orphans()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    """Leave Ctrl-C to the parent, and never outlive it."""
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    layer.speed_up_zipfile()
+
+
+def _work(job: layer.Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
+    # Another build that shares the cache may be packing this very layer.
+    with cache.lock(f"layer-{job.key}"):
+        if not (blob := _packed(Store(cache), job)):
+            blob = layer.pack(job, cache, engine, runtime)
+            disk.write_text(cache.folder("layers") / job.key, json.dumps(dataclasses.asdict(blob)))
+    return blob

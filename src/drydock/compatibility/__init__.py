@@ -1,0 +1,1 @@
+"""Which versions, models and hardware work together."""

@@ -1,0 +1,127 @@
+"""What is kept of a log once it has streamed past: a few facts, and a bounded list of suspects."""
+
+import re
+from dataclasses import dataclass, field
+
+from drydock.diagnose.rules import Sign, compiled
+
+MOST_SUSPECTS = 400
+_VARYING = re.compile(r"[0-9a-f-]{12,}|\d+")
+
+
+@dataclass(eq=False)
+class Incident:
+    """One chain of exceptions with their messages, or one line on its own."""
+
+    serving: bool
+    """The server was already up."""
+    tolerated: bool = False
+    """Logged as a warning, or known to be harmless."""
+    fatal: bool = False
+    caught: bool = False
+    """It came through a logger, so some code handled it."""
+    outlived: bool = False
+    """Its process went on with ordinary work."""
+    restarted: bool = False
+    """The server came up afterwards."""
+    answered: bool = False
+    """A request succeeded afterwards."""
+    suspects: int = 0
+
+
+@dataclass(eq=False)
+class Suspect:
+    line: int
+    text: str
+    signs: list[Sign]
+    incident: Incident
+    shape: str = ""
+    """`exception`, `cut-off`, `last-error`, or empty for any other line."""
+    frames: tuple[tuple[str, str, str], ...] = ()
+    """File, line and function, outermost first."""
+    count: int = 1
+
+
+@dataclass
+class Record:
+    platform: str = ""
+    version: str = ""
+    models: list[str] = field(default_factory=list)
+    serving: bool = False
+    stopping: bool = False
+    served: bool = False
+    server_error: bool = False
+    died: bool = False
+    """Something fatal was logged since the server last came up."""
+    suspects: dict[tuple[object, ...], Suspect] = field(default_factory=dict)
+    learnt: set[Sign] = field(default_factory=set)
+    """Signs that have nothing more to tell."""
+    _unanswered: set[Incident] = field(default_factory=set)
+
+    def note(self, sign: Sign, text: str) -> None:
+        match sign.kind:
+            case "platform" | "version" | "model" if sign not in self.learnt:
+                self._learn(sign, text)
+            case "starting":
+                self.serving = self.stopping = False
+            case "ready":
+                self._come_up()
+            case "served":
+                self.serving = self.served = True
+                self.stopping = False
+                while self._unanswered:
+                    self._unanswered.pop().answered = True
+            case "server_error":
+                self.server_error = True
+                self.learnt.add(sign)
+            case "stopping":
+                self.stopping = self.serving
+
+    def add(self, suspect: Suspect) -> Suspect:
+        """Keep a suspect, or count it against the first one like it. Returns the one that is kept."""
+        incident = suspect.incident
+        self.died |= incident.fatal and not incident.tolerated
+        key = (_VARYING.sub("#", suspect.text[:160]), *suspect.signs, incident.tolerated, incident.serving)
+        kept = self.suspects.setdefault(key, suspect)
+        if kept is suspect:
+            incident.suspects += 1
+        else:
+            kept.count += 1
+            kept.frames = kept.frames or suspect.frames
+            kept.shape = kept.shape or suspect.shape
+            kept.incident.fatal |= incident.fatal
+            kept.incident.outlived = kept.incident.restarted = kept.incident.answered = False
+        self._unanswered.add(kept.incident)
+        if len(self.suspects) > MOST_SUSPECTS:
+            self._thin_out()
+        return kept
+
+    def _learn(self, sign: Sign, text: str) -> None:
+        self.learnt.add(sign)
+        if sign.kind == "platform":
+            self.platform = self.platform or sign.value
+        elif sign.kind == "version":
+            self.version = self.version or compiled(sign.pattern).search(text)[1]
+        else:
+            self.models.append(compiled(sign.pattern).search(text)[1][:200])
+
+    def _come_up(self) -> None:
+        """Whatever a start-up logged did no harm, unless this is a restart after it died."""
+        if self.serving and not self.died:
+            return
+        for key, suspect in list(self.suspects.items()):
+            incident = suspect.incident
+            if self.died:
+                incident.restarted = True
+            elif not (incident.serving or incident.restarted or incident.tolerated):
+                del self.suspects[key]
+        self.serving, self.stopping, self.died = True, False, False
+
+    def _thin_out(self) -> None:
+        """Keep the newest quarter, in which a crash would be, and the quarter of the rest that matters most."""
+        quarter = MOST_SUSPECTS // 4
+        older = list(self.suspects.items())[:-quarter]
+        older.sort(key=lambda item: (item[1].incident.tolerated, not item[1].incident.fatal, not item[1].signs))
+        for key, _ in older[quarter:]:
+            del self.suspects[key]
+        self._unanswered &= {suspect.incident for suspect in self.suspects.values()}

@@ -1,0 +1,157 @@
+"""Builds images in an engine, and moves them between the engine and the store."""
+
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader
+from pathlib import Path
+from typing import IO, Any, cast
+
+from drydock import oci
+from drydock.engine.client import SLOW, Engine
+from drydock.errors import HostError
+from drydock.oci import Compression
+from drydock.oci.store import CHUNK, LAYOUT_NAME, Store, decompressed
+from drydock.oci.tar import TarWriter
+from drydock.util import process
+
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_RUN_CONFIG = ("Env", "User", "Entrypoint", "Cmd", "WorkingDir", "Labels", "ExposedPorts", "Volumes", "StopSignal")
+_JSON_BYTES = 4 << 20
+
+
+def build(engine: Engine, context: Path, tag: str, platform: str, *, network: bool) -> process.Completed:
+    """Build `context/Containerfile`. The caller judges the status."""
+    options = [f"--tag={tag}", "--file=Containerfile", f"--network={'host' if network else 'none'}"]
+    options += [f"--platform={platform}"] if platform != engine.platform else []
+    if engine.name == "podman":
+        options += ["--layers=false", "--identity-label=false", "--security-opt=label=disable", "--pull-never"]
+    else:
+        # By name only, so that a proxy's password stays out of argv. Docker keeps these out of the history.
+        options += ["--progress=plain", *(f"--build-arg={name}" for name in _PROXIES if network and name in os.environ)]
+    # A builder in a container of its own would neither see the daemon's images nor hand it the result.
+    env = {name: value for name, value in os.environ.items() if name != "BUILDX_BUILDER"} | {"DOCKER_BUILDKIT": "1"}
+    return process.run([engine.program, "build", *options, "."], timeout=SLOW, check=False, cwd=context, env=env)
+
+
+def save(engine: Engine, reference: str, store: Store, compression: Compression, known: list[oci.Blob]) -> oci.Image:
+    """Copy an image into the store. Layers among `known` keep the blobs that they have."""
+    blobs = {blob.diff_id: blob for blob in known}
+    documents: dict[str, Any] = {}
+    with (
+        _piped([engine.program, "save", reference], "stdout") as stream,
+        tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar,
+    ):
+        for member in tar:
+            name = Path(member.name)
+            if not member.isfile() or f"sha256:{name.stem}" in blobs:
+                continue
+            file = cast(BufferedReader, tar.extractfile(member))
+            if member.size < _JSON_BYTES and file.peek(1)[:1] in (b"{", b"["):
+                with suppress(ValueError):
+                    documents[member.name] = json.loads(file.read())
+            elif name.suffix == ".tar" or name.parts[0] == "blobs":
+                with store.new_layer(compression) as layer:
+                    shutil.copyfileobj(decompressed(file), cast(IO[bytes], layer), CHUNK)
+                blobs.setdefault(layer.blob.diff_id, layer.blob)
+    config = documents[documents["manifest.json"][0]["Config"]]
+    return store.put_image(_portable(config), [blobs[diff_id] for diff_id in config["rootfs"]["diff_ids"]])
+
+
+def _portable(config: oci.Json) -> oci.Json:
+    """An image's configuration without the time, or the names of the containers that built it."""
+    return {
+        "architecture": config["architecture"],
+        "os": config["os"],
+        "created": oci.EPOCH,
+        "config": {key: value for key in _RUN_CONFIG if (value := config["config"].get(key))},
+        "history": [
+            {key: step[key] for key in ("created_by", "empty_layer") if key in step} | {"created": oci.EPOCH}
+            for step in config.get("history", [])
+        ],
+    }
+
+
+def holds(engine: Engine, reference: str, image: oci.Image) -> bool:
+    found = engine.inspect(reference)
+    return bool(found and found.is_copy_of(image))
+
+
+def load(engine: Engine, store: Store, image: oci.Image, reference: str) -> None:
+    """Give the engine a copy called `reference`. Layers that it shares with its other images are not sent."""
+    if engine.name == "podman":
+        with store.layout(image) as folder:
+            # podman stages each layer in TMPDIR, and what a killed one leaves there `prune` can find.
+            env = {**os.environ, "TMPDIR": str(folder)}
+            command = [engine.program, "pull", "--quiet", f"oci:{LAYOUT_NAME}"]
+            image_id = process.run(command, timeout=SLOW, cwd=folder, env=env).stdout.split()[-1]
+        engine.call("tag", image_id, reference)
+        for name in engine.names(image_id):
+            if LAYOUT_NAME in name:
+                engine.call("untag", image_id, name, check=False)
+    else:
+        shared = _shared_layers(engine, image)
+        try:
+            _stream_to_docker(engine, store, image, reference, shared)
+        except HostError:
+            if not shared:
+                raise
+            _stream_to_docker(engine, store, image, reference, 0)  # The containerd image store wants them all.
+    if not holds(engine, reference, image):
+        raise HostError(f"{engine.name} loaded {reference}, but its copy differs from {image.digest}.")
+
+
+def _shared_layers(engine: Engine, image: oci.Image) -> int:
+    ids = set(engine.call("images", "--quiet", "--no-trunc").stdout.split())
+    held = json.loads(engine.call("image", "inspect", *ids, check=False).stdout or "[]") if ids else []
+    wanted = [layer.diff_id for layer in image.layers]
+    chains = (other["RootFS"].get("Layers") or [] for other in held)
+    return max((oci.shared_layers(wanted, chain) for chain in chains), default=0)
+
+
+def _stream_to_docker(engine: Engine, store: Store, image: oci.Image, reference: str, skip: int) -> None:
+    """Layers go uncompressed, since Docker before 23 can't read zstd."""
+    names = [f"{position}.tar" for position in range(len(image.layers))]
+    with _piped([engine.program, "load", "--quiet"], "stdin") as stream:
+        tar = TarWriter(stream)
+        tar.add("config.json", store.blobs.path(image.manifest["config"]["digest"]).read_bytes())
+        tar.add("manifest.json", oci.encode([{"Config": "config.json", "RepoTags": [reference], "Layers": names}]))
+        for name, blob in list(zip(names, image.layers, strict=True))[skip:]:
+            tar.add_stream(name, 0o644, sum(map(len, store.read_layer(blob.digest))), store.read_layer(blob.digest))
+        tar.close()
+
+
+@contextmanager
+def _piped(argv: list[str], end: str) -> Iterator[IO[bytes]]:
+    """One end of a pipe to the engine. If the engine fails, its own words are the error."""
+    with tempfile.TemporaryFile() as log:
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, end: subprocess.PIPE}
+        child = subprocess.Popen(argv, **streams)
+        pipe = getattr(child, end)
+        broken: Exception | None = None
+        deadline = threading.Timer(SLOW, child.kill)
+        deadline.start()
+        try:
+            try:
+                yield pipe
+                if end == "stdout":
+                    pipe.read()
+            except (BrokenPipeError, tarfile.ReadError) as error:
+                broken = error
+            with suppress(BrokenPipeError):
+                pipe.close()
+            child.wait()
+        finally:
+            deadline.cancel()
+            child.kill()
+            child.wait()
+        if child.returncode or broken:
+            log.seek(0)
+            said = log.read().decode(errors="replace") or str(broken)
+            raise process.failure(subprocess.CompletedProcess(argv, child.returncode, "", said))

@@ -1,0 +1,51 @@
+"""`memory.toml`: how vLLM's releases use memory, and what a kind of model implies."""
+
+from functools import cache
+
+from packaging.version import Version
+from pydantic import JsonValue
+
+from drydock.project.target import ExactVersion
+from drydock.schema import Document, Model
+from drydock.util.files import load_data
+
+
+class Release(Model):
+    since: ExactVersion
+    sampler_bytes: float
+    """The sampler's peak, for each logit of each sequence."""
+    outside_torch_gib: float
+    outside_torch_parallel_gib: float
+    graphs_gib: float = 0
+    utilization: float = 0.9
+    batches_in_flight: int = 1
+
+
+class ModelType(Model):
+    defaults: dict[str, JsonValue] = {}
+    float16: bool = True
+    kv_cache: bool = True
+    rope_extends_context: bool = True
+    splits_towers: bool = True
+    """False where vLLM runs transformers' own vision and audio towers, whole on every GPU."""
+
+
+class Knowledge(Document):
+    release: list[Release]
+    least_capability: dict[str, ExactVersion]
+    model_type: dict[str, ModelType]
+
+    def releases(self, version: str | None) -> list[Release]:
+        """The entry that covers a version, or all of them when the version is unknown."""
+        if version is None:
+            return self.release
+        return [entry for entry in self.release if Version(entry.since).release <= Version(version).release][-1:]
+
+    def utilization(self, version: str | None) -> float:
+        """The default of --gpu-memory-utilization."""
+        return min(release.utilization for release in self.releases(version))
+
+
+@cache
+def knowledge() -> Knowledge:
+    return load_data(Knowledge, "memory.toml")

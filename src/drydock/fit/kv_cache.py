@@ -1,0 +1,151 @@
+"""What one request needs of the KV cache, after vLLM's `kv_cache_interface` and `kv_cache_utils`."""
+
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import Literal
+
+from drydock.errors import InputError
+from drydock.fit.config import Config
+
+BLOCK = 16
+
+Kind = Literal["full", "window", "state", "none"]
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("full_attention", "attention", "*"), "full"),
+    **dict.fromkeys(("sliding_attention", "chunked_attention"), "window"),
+    **dict.fromkeys(("linear_attention", "mamba", "mamba2", "conv", "M"), "state"),
+    **dict.fromkeys(("mlp", "moe", "-", "E"), "none"),
+}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer's cache on one GPU."""
+
+    token_bytes: int = 0
+    window: int = 0
+    request_bytes: int = 0
+    """What does not grow with the context: a recurrent state, or cross-attention's keys and values."""
+
+    def needs(self, tokens: int, in_flight: int) -> int:
+        if self.window:
+            # The tokens being computed are held as well, and a window may start inside a block.
+            return (ceil(min(self.window - 1 + in_flight, tokens) / BLOCK) + 1) * BLOCK * self.token_bytes
+        return ceil(tokens / BLOCK) * BLOCK * self.token_bytes + self.request_bytes
+
+
+@dataclass(frozen=True)
+class KvCache:
+    layers: Counter[Layer]
+    in_flight: int
+    share: float = 1
+    """The part of the layers on the fullest stage of a pipeline."""
+
+    def token_bytes(self, *, past_window: bool = False) -> int:
+        layers = [(layer, count) for layer, count in self.layers.items() if not (past_window and layer.window)]
+        return round(sum(layer.token_bytes * count for layer, count in layers) * self.share)
+
+    def needs(self, tokens: int) -> int:
+        # vLLM manages unlike layers in groups of one size, and pads each kind up to whole groups.
+        counts = list(self.layers.values()) or [1]
+        group = max(counts) if max(counts) < 1.5 * min(counts) else min(counts)
+        if len({(layer.window, bool(layer.request_bytes)) for layer in self.layers}) == 1:
+            group = 1
+        padded = ((layer, ceil(count / group) * group) for layer, count in self.layers.items())
+        return round(sum(layer.needs(tokens, self.in_flight) * count for layer, count in padded) * self.share)
+
+    def longest(self, available: float, limit: int) -> int:
+        return bisect_right(range(1, min(limit, 2**40) + 1), available, key=self.needs)
+
+    def without_windows(self) -> "KvCache":
+        layers = Counter(replace(layer, window=0) for layer in self.layers.elements())
+        return replace(self, layers=layers)
+
+
+def layer_kinds(config: Config) -> list[Kind]:
+    """Families spell their pattern of layers in different ways."""
+    count, text = config.layers, config.text
+    indices = range(count)
+    if names := config.listed("layer_types", "layers_block_type") or text.get("hybrid_override_pattern"):
+        names = names if isinstance(names, list) else list(str(names))
+        return [_KINDS.get(str(names[index % len(names)]), "full") for index in indices]
+    if (attending := _attending(config)) is not None:
+        return ["full" if index in attending else "state" for index in indices]
+    if not _window(config):
+        return ["full"] * count
+    if isinstance(text.get("sliding_window_pattern"), int) and (period := config.number("sliding_window_pattern")):
+        return ["window" if (index + 1) % period else "full" for index in indices]
+    return ["window" if index >= config.number("max_window_layers") else "full" for index in indices]
+
+
+def unfamiliar(config: Config) -> list[str]:
+    """Signs of layers whose cache is not modelled here."""
+    names = {str(name) for name in config.listed("layer_types", "layers_block_type") or ()}
+    keys = ("compress_ratios", "block_configs", "cross_attention_layers")
+    return sorted(names - _KINDS.keys()) + [key for key in keys if config.text.get(key)]
+
+
+def cache_layers(config: Config, tp: int, element_bytes: float, model_bytes: int, head_multiple: int) -> Counter[Layer]:
+    kinds = layer_kinds(config) if config.kind.kv_cache else []
+    # The last layers of some models read an earlier layer's cache.
+    kinds = kinds[: max(len(kinds) - config.number("num_kv_shared_layers"), 0)]
+    layers: Counter[Layer] = Counter()
+    for kind, count in Counter(kinds).items():
+        if kind == "state":
+            layers[Layer(request_bytes=_state_elements(config) * model_bytes // tp)] += count
+        elif kind != "none":
+            size = int(_token_elements(config, kind, tp, head_multiple) * element_bytes)
+            layers[Layer(size, _window(config) if kind == "window" else 0)] += count
+            if config.text.get("is_encoder_decoder"):
+                layers[Layer(request_bytes=size * config.number("max_source_positions"))] += count
+    return layers
+
+
+def _token_elements(config: Config, kind: Kind, tp: int, head_multiple: int) -> int:
+    if rank := config.number("kv_lora_rank"):
+        # Latent attention keeps one vector a token, whole on every GPU. A sparse indexer adds a one-byte key.
+        return rank + config.number("qk_rope_head_dim") + config.number("index_head_dim") // 2
+    heads, size = config.attention(full=kind == "full")
+    if not heads or not size:
+        raise InputError("config.json does not give the number and size of the attention heads.")
+    sizes = size, config.number("v_head_dim", default=size)
+    return max(heads // tp, 1) * sum(ceil(size / head_multiple) * head_multiple for size in sizes)
+
+
+def _window(config: Config) -> int:
+    if config.text.get("use_sliding_window") is False or config.text.get("sliding_window") == -1:
+        return 0
+    return config.number("sliding_window", "attention_chunk_size")
+
+
+def _attending(config: Config) -> list[int] | range | None:
+    """The layers with attention, in a model whose others are recurrent."""
+    if (listed := config.listed("attn_layer_indices", "full_attn_idxs")) is not None:
+        return listed
+    if flags := config.listed("attn_type_list"):
+        return [index for index, flag in enumerate(flags) if flag]
+    if isinstance(linear := config.text.get("linear_attn_config"), dict):
+        from_one = linear.get("full_attn_layers")
+        return [n - 1 for n in from_one if type(n) is int] if isinstance(from_one, list) else None
+    if period := config.number("attn_layer_period"):
+        return range(config.number("attn_layer_offset"), config.layers, period)
+    if period := config.number("full_attention_interval"):
+        return range(period - 1, config.layers, period)
+    return [] if not config.heads and config.number("state_size") else None
+
+
+def _state_elements(config: Config) -> int:
+    number = config.number
+    if heads := number("linear_num_value_heads"):
+        keys, values = number("linear_key_head_dim"), heads * number("linear_value_head_dim")
+        convolved = 2 * keys * number("linear_num_key_heads") + values
+        return values * keys + convolved * (number("linear_conv_kernel_dim", default=4) - 1)
+    if state := number("mamba_d_state", "ssm_state_size", "state_size"):
+        width = number("mamba_num_heads", "mamba_n_heads") * number("mamba_head_dim")
+        width = width or number("mamba_expand", "expand", default=2) * number("hidden_size")
+        return width * (state + number("mamba_d_conv", "conv_kernel", default=4) - 1)
+    if taps := number("conv_L_cache"):
+        return number("hidden_size") * (taps - 1)
+    return config.heads * int(config.attention(full=True)[1] ** 2)

@@ -1,0 +1,146 @@
+"""What the release workflow needs, so that none of its steps holds logic."""
+
+import base64
+import json
+import os
+import re
+import secrets
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from drydock.errors import InputError
+from drydock.oci.reference import Repository
+from drydock.project.target import Target
+from drydock.settings import setting
+from drydock.workspace import Workspace
+
+BUILD_RUNNER = "self-hosted,build"
+SMOKE_RUNNER = "self-hosted,{hardware}"
+TIMEOUT_MINUTES = "360"
+_LONGEST_JOB_MINUTES = 5 * 24 * 60
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    repo: str = ""
+    vllm_repo: str = ""
+    vllm_ref: str = ""
+    wheel_run: str = ""
+    build_runner: str = ""
+    smoke_runner: str = ""
+    timeout_minutes: str = ""
+
+
+@dataclass(frozen=True)
+class TargetPlan:
+    target: str
+    repository: str
+    build_wheel: bool
+    wheel_run: str
+    """The run whose wheels go into the image, if any do."""
+    recipes: list[str]
+    """One smoke job each."""
+    build_runner: list[str]
+    smoke_runner: list[str]
+    timeout_minutes: int
+    release_name: str
+
+
+def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan]:
+    """Wrong inputs are refused here, before any job waits for a runner."""
+    repository, wheel_run = _repository(options.repo), options.wheel_run.strip()
+    forked = bool(options.vllm_repo or options.vllm_ref)
+    if wheel_run and forked:
+        raise InputError("An earlier run's wheels are a finished build.", "Leave out the vLLM repository and ref.")
+    if not re.fullmatch(r"[0-9]*", wheel_run):
+        raise InputError(f"{wheel_run!r} is not a run's id.", "Give the number that ends the run's address.")
+    minutes = options.timeout_minutes.strip() or TIMEOUT_MINUTES
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", minutes) or int(minutes) > _LONGEST_JOB_MINUTES:
+        raise InputError(f"The timeout {minutes!r} is not a number of minutes from 1 to {_LONGEST_JOB_MINUTES}.")
+
+    plans = []
+    for target in ws.project.targets(selection):
+        recipes = [ws.project.recipe(name).name for name in target.recipes]
+        if options.smoke_runner.strip() == "none" or not recipes:
+            ws.report.warn(f"{target.name} gets no smoke job, so its release needs other evidence or a reason.")
+            recipes = []
+        build_wheel = not wheel_run and (forked or bool(target.sources))
+        each = TargetPlan(
+            target=target.name,
+            repository=str(repository),
+            build_wheel=build_wheel,
+            wheel_run=os.environ.get("GITHUB_RUN_ID", "") if build_wheel else wheel_run,
+            recipes=recipes,
+            build_runner=_labels(options.build_runner or BUILD_RUNNER, target),
+            smoke_runner=_labels(options.smoke_runner or SMOKE_RUNNER, target),
+            timeout_minutes=int(minutes),
+            release_name=_release_name(repository, target),
+        )
+        plans.append(each)
+    return plans
+
+
+def log_in(repo: str) -> Path | None:
+    """Store a login for this job alone. `docker login` needs Docker, and shares its file with a runner's other jobs."""
+    host = _repository(repo).host
+    if not (password := os.environ.get("REGISTRY_PASSWORD")):
+        return None
+    login = base64.b64encode(f"{_variable('REGISTRY_USERNAME')}:{password}".encode()).decode()
+    # The runner empties this folder when the job ends.
+    handle, path = tempfile.mkstemp(".json", "registry-", _variable("RUNNER_TEMP"))
+    with os.fdopen(handle, "w") as file:
+        json.dump({"auths": {host: {"auth": login}}}, file)
+    _append("GITHUB_ENV", {"REGISTRY_AUTH_FILE": path})
+    return Path(path)
+
+
+def set_outputs(text: str) -> dict[str, str]:
+    """Each key of a command's JSON becomes an output of the step. What is not a string stays JSON."""
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError):
+        data = None
+    if not isinstance(data, dict) or not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", key) for key in data):
+        raise InputError("The input is not a command's JSON.", "Use it as in: drydock push --json | drydock ci-output")
+    outputs = {key: value if isinstance(value, str) else json.dumps(value) for key, value in data.items()}
+    _append("GITHUB_OUTPUT", outputs)
+    return outputs
+
+
+def _repository(flag: str) -> Repository:
+    # GitHub allows capitals in a repository's name, and registries don't.
+    return Repository.parse(setting("REPO", flag) or f"ghcr.io/{_variable('GITHUB_REPOSITORY').lower()}")
+
+
+def _labels(text: str, target: Target) -> list[str]:
+    values = {"target": target.name, "accelerator": target.accelerator, "hardware": target.hardware}
+    filled = text
+    for name, value in values.items():
+        filled = filled.replace(f"{{{name}}}", value or target.accelerator)
+    labels = [label.strip() for label in filled.split(",") if label.strip()]
+    if not labels or not all(label.isprintable() and not set(label) & set('{}[]"') for label in labels):
+        fix = "Write a comma list, which may hold {target}, {accelerator} and {hardware}."
+        raise InputError(f"{text!r} is not a list of runner labels.", fix)
+    return labels
+
+
+def _release_name(repository: Repository, target: Target) -> str:
+    """The git tag v2026.12.1 names the release 2026.12.1."""
+    if not (found := re.fullmatch(r"refs/tags/v([0-9].*)", os.environ.get("GITHUB_REF", ""))):
+        return ""
+    repository.tag(f"{found[1].replace('+', '_')}-{target.name}")
+    return found[1]
+
+
+def _variable(name: str) -> str:
+    if not (value := os.environ.get(name)):
+        raise InputError(f"{name} is not set.", "This command is for a step of a GitHub Actions job.")
+    return value
+
+
+def _append(variable: str, values: dict[str, str]) -> None:
+    # No value can guess the delimiter, so none can end early and set another.
+    end = secrets.token_hex(16)
+    with Path(_variable(variable)).open("a", encoding="utf-8") as file:
+        file.writelines(f"{name}<<{end}\n{value}\n{end}\n" for name, value in values.items())

@@ -1,1 +1,0 @@
-"""Models of every file that drydock reads or writes, and its errors."""

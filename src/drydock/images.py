@@ -1,0 +1,152 @@
+"""Finds the image that `--image` names, and keeps the engine's copies."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from drydock import build_records, oci
+from drydock.engine import EngineImage, transfer
+from drydock.errors import HostError, InputError, suggest
+from drydock.oci import reference as references
+from drydock.oci.registry import pull_image
+from drydock.project.build_info import TARGET_LABEL, BuildInfo
+from drydock.schema import fingerprint
+from drydock.workspace import Workspace
+
+NAMESPACE = "localhost/drydock"
+
+
+@dataclass(frozen=True)
+class OpenImage:
+    reference: str
+    """What to give the engine."""
+    digest: str
+    build: BuildInfo | None
+    remote: str | None
+    """`repository@digest`, for an image that came from a registry."""
+    inspected: EngineImage
+
+
+def engine_name(target: str, digest: str) -> str:
+    return f"{NAMESPACE}/{target}:{oci.short(digest)}"
+
+
+def cache_mark(ws: Workspace) -> str:
+    """Starts the tag of an image that has no digest in the store, so that `prune` can tell it from another cache's."""
+    return fingerprint(str(ws.cache.root))[:6] + "-"
+
+
+def load(ws: Workspace, image: oci.Image, reference: str) -> str:
+    """Make sure that the engine has this very image under `reference`."""
+    with ws.cache.lock(f"load-{oci.short(image.digest)}", waiting=lambda: ws.report.info(f"Waiting for {reference}.")):
+        if not transfer.holds(ws.engine, reference, image):
+            with ws.report.task(f"Loading {reference} into {ws.engine.name}"):
+                transfer.load(ws.engine, ws.store, image, reference)
+    return reference
+
+
+@contextmanager
+def temporary_name(ws: Workspace) -> Iterator[str]:
+    name = f"{NAMESPACE}-building:{cache_mark(ws)}{secrets.token_hex(6)}"
+    try:
+        yield name
+    finally:
+        ws.engine.call("rmi", name, check=False)
+
+
+def local_build(ws: Workspace, name: str) -> BuildInfo | None:
+    """The build that a target name, a digest, a build-info file or one of drydock's engine names stands for."""
+    if not name.strip():
+        raise InputError("Name an image with --image: a target, or an image reference.")
+    if name in ws.project.target_names():
+        if build := build_records.latest(ws, name):
+            return build
+        raise InputError(f"{name} has not been built here.", f"Run `drydock build --target {name}`.")
+    if name.endswith(".json") and Path(name).is_file():
+        return build_records.read(Path(name))
+    return next((b for b in build_records.every(ws) if name in (b.image, b.digest, oci.short(b.digest))), None)
+
+
+def build_named(ws: Workspace, name: str) -> BuildInfo:
+    if build := local_build(ws, name):
+        return build
+    raise InputError(f"{name!r} is not a target, or a build in {ws.project.manifests}.", _near(ws, name))
+
+
+def stored(ws: Workspace, build: BuildInfo, *, whole: bool = True) -> oci.Image:
+    if image := ws.store.image(build.digest, whole=whole):
+        return image
+    raise InputError(
+        f"The cache no longer holds all of {build.image}.", f"Run `drydock build --target {build.target}` again."
+    )
+
+
+def open_image(ws: Workspace, name: str) -> OpenImage:
+    """The image in the engine, ready to run. It is loaded or pulled if need be."""
+    engine = ws.engine
+    remote = None
+    if build := local_build(ws, name):
+        image = stored(ws, build, whole=False)
+        if not transfer.holds(engine, build.image, image):
+            load(ws, stored(ws, build), build.image)
+        reference, digest = build.image, build.digest
+    elif found := engine.inspect(name):
+        build = _build_copied_by(ws, found)
+        reference, digest = name, build.digest if build else _engine_digest(found, name)
+        if published := _published_as(ws, name, found):
+            digest, remote = published, f"{references.parse(name).repository}@{published}"
+            build = build_records.with_digest(ws, digest)
+    else:
+        reference, digest, remote = _pull(ws, name)
+        build = build_records.with_digest(ws, digest)
+    inspected = engine.inspect(reference)
+    if not inspected:
+        raise InputError(f"{reference} has gone from {engine.name}.")
+    return OpenImage(reference, digest, build, remote, inspected)
+
+
+def is_remote(name: str) -> bool:
+    return "/" in name and not name.startswith("localhost/")
+
+
+def _published_as(ws: Workspace, name: str, found: EngineImage) -> str | None:
+    """The registry's digest for one of drydock's images, if the engine holds that very image under this name."""
+    if not (is_remote(name) and found.repo_digests and TARGET_LABEL in (found.config.get("Labels") or {})):
+        return None
+    try:
+        image = pull_image(ws.store, name, found.platform, ws.report, layers=False)
+    except HostError:
+        return None
+    if image and not found.is_copy_of(image):
+        ws.report.warn(f"{ws.engine.name}'s {name} is not the registry's. Using the local one; pull it for the other.")
+        return None
+    return image.digest if image else None
+
+
+def _build_copied_by(ws: Workspace, found: EngineImage) -> BuildInfo | None:
+    for build in build_records.every(ws):
+        same_layers = [layer.diff_id for layer in build.layers] == found.diff_ids
+        if same_layers and (image := ws.store.image(build.digest, whole=False)) and found.is_copy_of(image):
+            return build
+    return None
+
+
+def _engine_digest(found: EngineImage, name: str) -> str:
+    pulled = [known for known in found.repo_digests if is_remote(known)]
+    return (name if "@" in name else pulled[0] if pulled else f"@{found.id}").partition("@")[2]
+
+
+def _pull(ws: Workspace, name: str) -> tuple[str, str, str]:
+    if not is_remote(name):
+        raise InputError(f"{name!r} is not a target, or an image in {ws.engine.name}.", _near(ws, name))
+    image = pull_image(ws.store, name, ws.engine.platform, ws.report)
+    if not image:
+        raise InputError(f"Neither {ws.engine.name} nor the registry has {name}.")
+    reference = load(ws, image, f"{NAMESPACE}-pulled:{oci.short(image.digest)}")
+    return reference, image.digest, f"{references.parse(name).repository}@{image.digest}"
+
+
+def _near(ws: Workspace, name: str) -> str:
+    return suggest(name, ws.project.target_names())

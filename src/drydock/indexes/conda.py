@@ -1,0 +1,57 @@
+"""Solves a conda environment for a Linux platform, whatever this host is."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+
+import rattler
+from rattler import exceptions
+from rattler.networking import AddHeadersMiddleware, Client
+
+from drydock.errors import CheckError, InputError
+from drydock.util.download import Web, shown
+from drydock.util.retries import Patience, TransientError
+
+_READ_FACTOR = 10
+
+
+def solve(
+    channel: Web, specs: Sequence[str], subdir: str, glibc: str, before: datetime
+) -> list[rattler.RepoDataRecord]:
+    site, patience = channel.site, Patience.from_environment()
+    system = {"__glibc": glibc, "__unix": "0", "__linux": "4.18"}
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in system.items()
+    ]
+    host, login = site.url.split("/")[2].rsplit(":", 1)[0], site.authorization(site.url)
+    # rattler's limit is for a whole request, and a channel's listing may be tens of megabytes.
+    seconds = max(int(patience.seconds * _READ_FACTOR), 1)
+    client = Client([AddHeadersMiddleware(lambda to, _path: login if to == host else None)], timeout=seconds)
+
+    def attempt() -> list[rattler.RepoDataRecord]:
+        gateway = rattler.Gateway(cache_dir=channel.cache.folder("repodata"), client=client)
+        solving = rattler.solve(
+            [rattler.Channel(site.url)],
+            specs,
+            gateway=gateway,
+            platforms=[rattler.Subdir(subdir), rattler.Subdir("noarch")],
+            virtual_packages=virtual,
+            exclude_newer=before,
+            channel_relations="disabled",
+        )
+        try:
+            return asyncio.run(solving)
+        except exceptions.GatewayError as error:
+            channel.size(f"{site.url}noarch/repodata.json")  # Names a refused login or certificate, if that is it.
+            raise TransientError(str(error).replace(site.url, shown(site.url)).splitlines()[0]) from None
+
+    try:
+        return patience.retry(attempt, shown(site.url), "read the conda channel", channel.report.warn)
+    except exceptions.InvalidMatchSpecError as error:
+        raise InputError(f"One of {', '.join(specs)} is not a conda requirement: {error}.") from None
+    except exceptions.SolverError as error:
+        fix = "Check the target's python, cuda.version and as_of."
+        raise CheckError(
+            f"{shown(site.url)} can't supply {', '.join(specs)} for {subdir}:\n{error}".strip(), fix
+        ) from None

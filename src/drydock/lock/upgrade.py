@@ -1,0 +1,85 @@
+"""What `--upgrade` asks for, and what moved."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from drydock.errors import InputError
+from drydock.project.lock_file import Lock
+from drydock.project.target import Target
+from drydock.schema import package_name
+
+_WORDS = ("all", "base", "toolchain")
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    words: frozenset[str]
+    packages: dict[str, Requirement]
+    sources: list[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    old: str | None
+    new: str | None
+
+
+def read_upgrade(target: Target, given: Iterable[str]) -> Upgrade:
+    # A comma before a letter starts the next package; one before an operator is part of a range.
+    texts = [part.strip() for text in given for part in re.split(r",\s*(?=\w)", text) if part.strip()]
+    asked = [_requirement(target, text) for text in texts if text not in _WORDS]
+    words = frozenset(texts) & frozenset(_WORDS)
+    return Upgrade(
+        words,
+        {it.name: it for it in asked if it.name not in target.sources},
+        [name for name in target.sources if "all" in words or any(it.name == name for it in asked)],
+    )
+
+
+def changes(old: Lock | None, new: Lock) -> list[Change]:
+    before, after = _entries(old) if old else {}, _entries(new)
+    moved = []
+    for name in sorted(before | after):
+        was, now = before.get(name), after.get(name)
+        if was == now:
+            continue
+        detail = 1 if was and now and was[0] == now[0] else 0
+        moved.append(Change(name, was[detail] if was else None, now[detail] if now else None))
+    return moved
+
+
+def _entries(lock: Lock) -> dict[str, tuple[str, str]]:
+    """Each entry's version, and what tells two entries of one version apart."""
+    base = lock.base
+    entries = {"base": (base.reference, f"{(base.digest or 'no digest')[:19]}, OS packages of {base.refreshed}")}
+    for wheel in lock.wheels:
+        entries[wheel.name] = wheel.version, f"{wheel.filename} ({wheel.sha256[:12]})"
+    for package in lock.toolchain:
+        entries[f"{package.prefix}/{package.name}"] = package.version, package.filename
+    for source in lock.sources:
+        entries[source.name] = source.version, f"{source.version} ({(source.commit or source.inputs)[:12]})"
+    return entries
+
+
+def _requirement(target: Target, text: str) -> Requirement:
+    try:
+        asked = Requirement(text)
+    except InvalidRequirement:
+        asked = None
+    if asked is None or asked.url or asked.extras or asked.marker:
+        raise InputError(f"--upgrade: can't read {text!r}.", f"Give PKG, PKG==VERSION, or one of {', '.join(_WORDS)}.")
+    name = asked.name = package_name(asked.name)
+    for table, entries in (("overrides", target.overrides), ("pins", target.pins)):
+        version = entries[name].version if name in entries else None
+        if version and not asked.specifier.contains(version, prereleases=True):
+            raise InputError(
+                f"--upgrade {text}: {target.name} holds {name} at {version} under [{table}].",
+                f"Change it in the target's file, then run `drydock lock --target {target.name} --upgrade {name}`.",
+            )
+    if name in target.sources and asked.specifier:
+        raise InputError(f"--upgrade {text}: {name} comes from a source.", f"Change [sources.{name}] instead.")
+    return asked

@@ -1,0 +1,129 @@
+"""What `docker login` and `podman login` stored, and the certificates in their `certs.d` folders."""
+
+import base64
+import json
+import os
+import ssl
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from drydock.errors import HostError
+from drydock.oci.reference import DOCKER_HUB, DOCKER_HUB_ALIASES, Repository
+from drydock.util import process
+
+IDENTITY_TOKEN = "<token>"
+"""The user name which says that the secret is an OAuth2 refresh token."""
+
+_DOCKER_HUB_KEY = "https://index.docker.io/v1/"
+_HELPER_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Login:
+    username: str
+    secret: str = field(repr=False)
+    source: Path
+
+    @property
+    def basic(self) -> str:
+        return "Basic " + base64.b64encode(f"{self.username}:{self.secret}".encode()).decode()
+
+
+def find_login(repository: Repository) -> Login | None:
+    """The first login for this repository, in the order of containers-auth.json(5)."""
+    for path in _login_files():
+        try:
+            login = _login_in(json.loads(path.read_bytes().strip() or b"{}"), repository, path)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            continue
+        except (ValueError, TypeError, AttributeError, KeyError):
+            # The cause stays out of the message, since it may quote the file.
+            fix = "Repair or remove the file, and log in again."
+            raise HostError(f"Can't read the login for {repository.host} from {path}.", fix) from None
+        if login:
+            return login
+    return None
+
+
+def tls_context(host: str) -> ssl.SSLContext:
+    """Trusts the system's authorities and the host's own `*.crt`, and offers its `*.cert` with its `*.key`."""
+    roots = (_config_home() / "containers", _docker_home(), Path("/etc/containers"), Path("/etc/docker"))
+    folders = [folder for root in roots if os.access(folder := root / "certs.d" / host, os.R_OK)]
+    return _context(tuple(file for folder in folders for file in sorted(folder.iterdir())))
+
+
+@cache
+def _context(files: tuple[Path, ...]) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    # Python 3.13 refuses many company authorities that Docker and podman accept.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    for file in files:
+        try:
+            if file.suffix == ".crt":
+                context.load_verify_locations(file)
+            elif file.suffix == ".cert":
+                context.load_cert_chain(file, file.with_suffix(".key"), password="")
+        except OSError as error:
+            raise HostError(f"Can't use the certificate {file}: {error}.") from None
+    return context
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _docker_home() -> Path:
+    return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+
+
+def _login_files() -> Iterator[Path]:
+    if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
+        yield Path(chosen)
+    elif runtime := os.environ.get("XDG_RUNTIME_DIR"):
+        yield Path(runtime, "containers", "auth.json")
+    else:
+        yield Path(f"/run/containers/{os.getuid()}/auth.json")
+    yield _config_home() / "containers" / "auth.json"
+    yield _docker_home() / "config.json"
+
+
+def _login_in(config: dict[str, Any], repository: Repository, path: Path) -> Login | None:
+    helpers = {_scope(key): name for key, name in (config.get("credHelpers") or {}).items()}
+    helper = helpers.get(repository.host) or config.get("credsStore")
+    if helper and (login := _ask_helper(helper, repository.host, path)):
+        return login
+    entries = {_scope(key): entry for key, entry in (config.get("auths") or {}).items()}
+    scope = str(repository)
+    while scope:  # podman can log in to one namespace of a registry. The narrowest wins.
+        entry = entries.get(scope) or {}
+        if token := entry.get("identitytoken"):
+            return Login(IDENTITY_TOKEN, token, path)
+        if entry.get("auth"):
+            username, secret = base64.b64decode(entry["auth"]).decode().split(":", 1)
+            return Login(username, secret, path)
+        if entry.get("username") and entry.get("password"):
+            return Login(entry["username"], entry["password"], path)
+        scope = scope.rpartition("/")[0]
+    return None
+
+
+def _scope(key: str) -> str:
+    """Older files have URLs for keys, whose path is the API's and not a namespace."""
+    if "://" in key:
+        key = key.partition("://")[2].partition("/")[0]
+    return DOCKER_HUB if key in DOCKER_HUB_ALIASES else key.rstrip("/")
+
+
+def _ask_helper(name: str, host: str, path: Path) -> Login | None:
+    program = process.require(f"docker-credential-{name}", f"{path} names it. Install it, or remove that entry.")
+    server = _DOCKER_HUB_KEY if host == DOCKER_HUB else host
+    done = process.run([program, "get"], stdin=server, timeout=_HELPER_SECONDS, check=False)
+    if done.returncode:
+        if "credentials not found" in done.stdout + done.stderr:
+            return None
+        raise process.failure(done)
+    answer = json.loads(done.stdout)
+    return Login(answer["Username"], answer["Secret"], path) if answer["Secret"] else None

@@ -1,0 +1,255 @@
+"""One repository's manifests and blobs. Every call retries, and checks what it reads against its digest."""
+
+import hashlib
+import json
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Self, TypeVar
+
+import httpx2
+
+from drydock import oci
+from drydock.errors import CheckError
+from drydock.oci.reference import Repository, is_digest
+from drydock.oci.registry.session import Session, read_body
+from drydock.util.files import MAX_JSON_BYTES
+from drydock.util.parallel import Position
+from drydock.util.progress import Reporter
+from drydock.util.retries import Patience, TransientError
+
+DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
+CHUNK = 1 << 20
+
+_ACCEPT = {"Accept": ", ".join((oci.MANIFEST, oci.INDEX, DOCKER_MANIFEST, DOCKER_INDEX))}
+_MAX_MANIFEST_BYTES = 4 << 20
+_MAX_PAGES = 1000
+
+T = TypeVar("T")
+Chunks = Generator[bytes, None, None]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A manifest or an index, byte for byte."""
+
+    content: bytes
+    media_type: str = oci.MANIFEST
+
+    @property
+    def digest(self) -> str:
+        return oci.digest_of(self.content)
+
+    @property
+    def document(self) -> oci.Json:
+        return dict(json.loads(self.content))
+
+    @property
+    def descriptor(self) -> oci.Json:
+        return {"mediaType": self.media_type, "digest": self.digest, "size": len(self.content)}
+
+    @property
+    def is_index(self) -> bool:
+        return self.media_type in (oci.INDEX, DOCKER_INDEX)
+
+    @property
+    def parts(self) -> list[oci.Json]:
+        """What it points to: an index's manifests, or a manifest's config and then its layers."""
+        document = self.document
+        return list(document["manifests"] or []) if self.is_index else [document["config"], *(document["layers"] or [])]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Of each distinct part, by digest."""
+        return {part["digest"]: part["size"] for part in self.parts}
+
+
+class Remote:
+    def __init__(self, repository: Repository, report: Reporter | None = None, *, write: bool = False) -> None:
+        self.repository = repository
+        self.report = report or Reporter()
+        self._patience = Patience.from_environment()
+        self._http = Session(repository, self._patience, "pull,push" if write else "pull")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def resolve(self, name: str) -> str | None:
+        """The digest that a tag or digest stands for, if it exists. Docker Hub counts no pull for this."""
+
+        def attempt() -> str | None:
+            with self._http.request("HEAD", self._http.url(f"manifests/{name}"), (200, 404), _ACCEPT) as response:
+                response.read()
+                return None if response.status_code == 404 else response.headers.get("Docker-Content-Digest", "")
+
+        digest = self._retry(f"look up {name}", attempt)
+        if digest is None or is_digest(digest):
+            return digest
+        return manifest.digest if (manifest := self.manifest(name)) else None
+
+    def manifest(self, name: str) -> Manifest | None:
+        def attempt() -> Manifest | None:
+            with self._http.request("GET", self._http.url(f"manifests/{name}"), (200, 404), _ACCEPT) as response:
+                content = read_body(response, _MAX_MANIFEST_BYTES)
+                return None if response.status_code == 404 else self._parse(content, name, response)
+
+        return self._retry(f"read {name}", attempt)
+
+    def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+        name = tag or manifest.digest
+
+        def attempt() -> None:
+            url, headers = self._http.url(f"manifests/{name}"), {"Content-Type": manifest.media_type}
+            with self._http.request("PUT", url, (200, 201, 202), headers, manifest.content) as response:
+                response.read()
+            if (stored := response.headers.get("Docker-Content-Digest", manifest.digest)) != manifest.digest:
+                raise CheckError(f"{self.repository} changed the manifest {manifest.digest} into {stored}.")
+
+        self._retry(f"write {name}", attempt)
+
+    def listing(self, path: str, key: str) -> list[object] | None:
+        """Every page of a list, or None where the registry has no such list."""
+
+        def attempt() -> list[object] | None:
+            url, items = self._http.url(path), list[object]()
+            for page in range(_MAX_PAGES):
+                # The specification says 404, but registries older than the referrers API differ.
+                with self._http.request("GET", url, (200,) if page else (200, 400, 404, 405, 406)) as response:
+                    content = read_body(response, MAX_JSON_BYTES)
+                if response.status_code != 200:
+                    return None
+                try:
+                    items += json.loads(content)[key] or []
+                except (ValueError, KeyError, TypeError, RecursionError):
+                    raise TransientError("its answer is not a list") from None
+                if "next" not in response.links:
+                    return items
+                url = response.url.join(response.links["next"]["url"])
+            raise CheckError(f"The list {path} of {self.repository} has more than {_MAX_PAGES} pages.")
+
+        return self._retry(f"list {path}", attempt)
+
+    def tags(self) -> list[str]:
+        return [str(tag) for tag in self.listing("tags/list?n=1000", "tags") or []]
+
+    def missing(self, manifest: Manifest) -> dict[str, int]:
+        """The size of each of a manifest's blobs that is not here."""
+        return {
+            digest: size
+            for digest, size in manifest.sizes.items()
+            if not self._retry(f"look up {oci.short(digest)}", partial(self._has_blob, digest))
+        }
+
+    def blob(self, digest: str) -> bytes:
+        """A small blob, such as a config."""
+
+        def attempt() -> bytes:
+            with self._http.request("GET", self._http.url(f"blobs/{digest}"), (200,)) as response:
+                return read_body(response, MAX_JSON_BYTES)
+
+        content = self._retry(f"read {oci.short(digest)}", attempt)
+        self._check(oci.digest_of(content), digest)
+        return content
+
+    def chunks(self, digest: str) -> Chunks:
+        """One unchecked attempt at a blob, for an `upload` whose registry checks it."""
+        with self._http.request("GET", self._http.url(f"blobs/{digest}"), (200,)) as response:
+            yield from response.iter_bytes()
+
+    def download(self, digest: str, size: int, file: IO[bytes] | None, moved: Position) -> None:
+        """Write a blob to an empty file, or only check it. A dropped connection carries on from where it was."""
+        hasher, position = hashlib.sha256(), 0
+
+        def attempt() -> None:
+            nonlocal hasher, position
+            headers = {"Range": f"bytes={position}-"} if 0 < position < size else {}
+            with self._http.request("GET", self._http.url(f"blobs/{digest}"), (200, 206), headers) as response:
+                if response.status_code == 200:
+                    hasher, position = hashlib.sha256(), 0
+                if file:
+                    file.truncate(file.seek(position))
+                for chunk in response.iter_bytes():
+                    hasher.update(chunk)
+                    if file:
+                        file.write(chunk)
+                    moved(position := position + len(chunk))
+                    if position > size:
+                        return
+
+        self._retry(f"download {oci.short(digest)}", attempt)
+        self._check(f"sha256:{hasher.hexdigest()}", digest)
+
+    def put_blob(self, content: bytes) -> str:
+        def whole() -> Chunks:
+            yield content
+
+        digest = oci.digest_of(content)
+        self.upload(digest, len(content), whole, lambda _position: None)
+        return digest
+
+    def upload(
+        self, digest: str, size: int, read: Callable[[], Chunks], moved: Position, mount: Repository | None = None
+    ) -> None:
+        """Send a blob unless it is there, or can be mounted from another repository of this registry."""
+        if mount:
+            self._http.also_read(mount)
+
+        def counted(chunks: Iterable[bytes]) -> Chunks:
+            position = 0
+            for chunk in chunks:
+                yield chunk
+                moved(position := position + len(chunk))
+
+        def attempt() -> None:
+            # Asked on each attempt: an upload whose answer was lost may have arrived.
+            if self._has_blob(digest):
+                return
+            start = self._http.url("blobs/uploads/")
+            start = start.copy_merge_params({"mount": digest, "from": mount.path}) if mount else start
+            with self._http.request("POST", start, (201, 202), content=b"") as response:
+                response.read()
+            if response.status_code == 201:
+                return
+            place = response.url.join(response.headers.get("Location", ""))
+            # The registry's own query may be signed, so it stays as it was written.
+            url = place.copy_with(query=b"&".join(filter(None, [place.query, f"digest={digest}".encode()])))
+            headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
+            with (
+                closing(read()) as chunks,
+                self._http.request("PUT", url, (201, 204, 404), headers, counted(chunks)) as response,
+            ):
+                response.read()
+            if response.status_code == 404:
+                raise TransientError("it forgot the upload")
+
+        self._retry(f"upload {oci.short(digest)}", attempt)
+
+    def _has_blob(self, digest: str) -> bool:
+        with self._http.request("HEAD", self._http.url(f"blobs/{digest}"), (200, 404)) as response:
+            response.read()
+            return response.status_code == 200
+
+    def _parse(self, content: bytes, name: str, response: httpx2.Response) -> Manifest:
+        if is_digest(name):
+            self._check(oci.digest_of(content), name)
+        try:
+            served_as = response.headers.get("Content-Type", "").partition(";")[0]
+            manifest = Manifest(content, json.loads(content).get("mediaType") or served_as)
+            # These digests become file names and URLs.
+            if all(is_digest(part["digest"]) and type(part["size"]) is int for part in manifest.parts):
+                return manifest
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            pass
+        raise CheckError(f"{name} in {self.repository} is not an OCI or Docker v2 manifest with sha256 digests.")
+
+    def _check(self, found: str, expected: str) -> None:
+        if found != expected:
+            raise CheckError(f"{self.repository} sent other content for {expected}: it hashes to {found}.")
+
+    def _retry(self, what: str, action: Callable[[], T]) -> T:
+        return self._patience.retry(action, str(self.repository), what, self.report.warn)

@@ -1,0 +1,189 @@
+"""HTTP to one repository: the scheme, the login, and what each failure means."""
+
+import json
+import os
+import re
+import ssl
+import threading
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any
+
+import httpx2
+
+from drydock import __version__
+from drydock.errors import HostError
+from drydock.oci.reference import DOCKER_HUB, Repository, is_loopback
+from drydock.oci.registry import credentials
+from drydock.util.retries import Patience, RefusedError, TransientError, describe, tls_failure
+
+_TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
+_SMALL_BODY = 1 << 20
+# A registry may be silent for minutes while it moves a large upload into its own storage.
+_COMMIT_BYTES_PER_SECOND = 10 << 20
+
+
+class Session:
+    """Makes one attempt at each request. Threads may share it."""
+
+    def __init__(self, repository: Repository, patience: Patience, actions: str) -> None:
+        self.repository = repository
+        self._patience = patience
+        self._scopes = {f"repository:{repository.path}:{actions}"}
+        self._origin: httpx2.URL | None = None
+        self._authorization: str | None = None
+        self._lock = threading.Lock()
+        self._client = httpx2.Client(
+            verify=credentials.tls_context(repository.host),
+            trust_env=not repository.loopback,  # No proxy can reach this host's own loopback.
+            timeout=patience.seconds,
+            headers={"User-Agent": f"drydock/{__version__}", "Accept-Encoding": "identity"},
+            max_redirects=5,
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def also_read(self, other: Repository) -> None:
+        """Ask that tokens cover another repository of this registry, to mount its blobs."""
+        self._scopes.add(f"repository:{other.path}:pull")
+        if self._authorization and self._authorization.startswith("Bearer"):
+            self._authorization = None
+
+    def url(self, path: str) -> httpx2.URL:
+        with self._lock:
+            self._origin = self._origin or self._find_origin()
+        return self._origin.join(f"/v2/{self.repository.path}/{path}")
+
+    @contextmanager
+    def request(
+        self,
+        method: str,
+        url: httpx2.URL,
+        expect: Container[int],
+        headers: Mapping[str, str] | None = None,
+        content: bytes | Iterable[bytes] | None = None,
+    ) -> Iterator[httpx2.Response]:
+        """A response whose body is not read yet. Any status outside `expect` is raised."""
+        streamed = not isinstance(content, bytes | None)
+        seconds = self._patience.seconds
+        size = int((headers or {}).get("Content-Length", 0))
+        timeout = httpx2.Timeout(seconds, read=seconds + size / _COMMIT_BYTES_PER_SECOND)
+        for last in (False, True):
+            sent = self._authorization
+            # httpx2 also drops the header when a redirect leaves the registry for its storage.
+            signed = {"Authorization": sent} if sent and self._is_registry(url) else {}
+            request = self._client.build_request(
+                method, url, headers={**(headers or {}), **signed}, content=content, timeout=timeout
+            )
+            with closing(self._client.send(request, stream=True, follow_redirects=not streamed)) as response:
+                if response.status_code in expect:
+                    yield response
+                    return
+                if last or response.status_code != 401 or not self._is_registry(response.url):
+                    raise self._failure(response)
+                self._answer(response, sent)
+            if streamed:
+                raise TransientError("the login expired during an upload", retry_after="0")
+
+    def _is_registry(self, url: httpx2.URL) -> bool:
+        return self._origin is not None and (url.scheme, url.netloc) == (self._origin.scheme, self._origin.netloc)
+
+    def _find_origin(self) -> httpx2.URL:
+        host = "registry-1.docker.io" if self.repository.host == DOCKER_HUB else self.repository.host
+        if host in os.environ.get("DRYDOCK_PLAIN_HTTP", "").replace(",", " ").split():
+            return httpx2.URL(f"http://{host}")
+        try:
+            with self._client.stream("GET", f"https://{host}/v2/"):
+                return httpx2.URL(f"https://{host}")
+        except (httpx2.ConnectError, httpx2.ProxyError) as error:
+            tls = tls_failure(error)
+            if isinstance(tls, ssl.SSLCertVerificationError):
+                fix = f"Put its authority's certificate in ~/.config/containers/certs.d/{host}/ca.crt."
+                raise HostError(f"The certificate of {host} is not trusted: {tls.verify_message}.", fix) from None
+            if tls and self.repository.loopback:
+                return httpx2.URL(f"http://{host}")
+            fix = f"If it is plain HTTP, set DRYDOCK_PLAIN_HTTP={host}." if tls else "Check its name and the network."
+            raise HostError(f"Can't reach the registry {host}: {describe(error)}.", fix) from None
+
+    @cached_property
+    def _login(self) -> credentials.Login | None:
+        return credentials.find_login(self.repository)
+
+    def _answer(self, refusal: httpx2.Response, sent: str | None) -> None:
+        scheme, parameters = parse_challenge(refusal.headers.get("WWW-Authenticate", ""))
+        with self._lock:
+            if self._authorization != sent:
+                return  # Another thread has answered already.
+            if scheme == "bearer" and "realm" in parameters:
+                self._authorization = f"Bearer {self._token(parameters)}"
+            elif scheme == "basic" and self._login:
+                self._authorization = self._login.basic
+            else:
+                raise self._failure(refusal)
+
+    def _token(self, challenge: dict[str, str]) -> str:
+        realm, login = httpx2.URL(challenge["realm"]), self._login
+        if login and realm.scheme != "https" and not (is_loopback(realm.host) or self._is_registry(realm)):
+            raise HostError(f"{self.repository.host} wants the login sent to {realm.host} without TLS. It was not.")
+        scopes = sorted(self._scopes.union(challenge.get("scope", "").split()))
+        service = {"service": challenge["service"]} if "service" in challenge else {}
+        if login and login.username == credentials.IDENTITY_TOKEN:
+            grant = {"grant_type": "refresh_token", "refresh_token": login.secret, "client_id": "drydock"}
+            request = self._client.build_request("POST", realm, data=grant | service | {"scope": " ".join(scopes)})
+        else:
+            url = realm.copy_merge_params({**service, "scope": scopes})
+            request = self._client.build_request("GET", url, headers={"Authorization": login.basic} if login else {})
+        with closing(self._client.send(request, stream=True, follow_redirects=request.method == "GET")) as response:
+            if response.status_code != 200:
+                raise self._failure(response)
+            answer = _small_json(response)
+        token = answer.get("token") or answer.get("access_token")
+        if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
+            raise TransientError("its token service gave no token")
+        return token
+
+    def _failure(self, response: httpx2.Response) -> Exception:
+        status, host = response.status_code, self.repository.host
+        said = f"{status} {response.reason_phrase}".strip()
+        errors = _small_json(response).get("errors")
+        if isinstance(errors, list) and errors and isinstance(errors[0], dict):
+            said += f" ({errors[0].get('code')}: {errors[0].get('message')})"
+        if self._authorization:  # A careless gateway may quote the request back.
+            said = said.replace(self._authorization.partition(" ")[2], "***")
+        said = "".join(filter(str.isprintable, said))[:300]
+        if status in _TRANSIENT:
+            return TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
+        if status not in (401, 403):
+            return RefusedError(f"{self.repository} answered {said}.", status=status)
+        tried = f"the login in {self._login.source}" if self._login else "a request with no login"
+        fix = f"Run `docker login {host}` or `podman login {host}` as a user with access, and check the name."
+        return RefusedError(f"{self.repository} refused {tried}: {said}.", fix, status)
+
+
+def parse_challenge(header: str) -> tuple[str, dict[str, str]]:
+    """The scheme and parameters of a `WWW-Authenticate` header. Of several schemes, Bearer wins."""
+    header = header[:8192]
+    pairs = re.findall(r'\b([\w-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,"]*))', header)
+    parameters = {name.lower(): re.sub(r"\\(.)", r"\1", quoted) or bare for name, quoted, bare in pairs}
+    if bearer := re.search(r",\s*(bearer\s+\w+\s*=.*)", header, re.IGNORECASE):
+        return parse_challenge(bearer[1])
+    return header.strip().partition(" ")[0].lower(), parameters
+
+
+def read_body(response: httpx2.Response, limit: int) -> bytes:
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > limit:
+            raise HostError(f"{response.url.host} sent a document larger than the limit of {limit // 1024} KiB.")
+    return bytes(body)
+
+
+def _small_json(response: httpx2.Response) -> dict[str, Any]:
+    try:
+        document = json.loads(read_body(response, _SMALL_BODY))
+    except (ValueError, RecursionError, HostError):
+        return {}
+    return document if isinstance(document, dict) else {}

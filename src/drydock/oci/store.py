@@ -1,0 +1,150 @@
+"""The OCI store. An image's manifest digest here is its identity."""
+
+import gzip
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Protocol, cast
+
+import zstandard
+
+from drydock import oci
+from drydock.oci import Compression
+from drydock.util.cache import Blobs, Cache
+
+LAYOUT_NAME = "drydock-layout"
+CHUNK = 1 << 20
+ZSTD_LEVEL = 3
+
+
+class Sink(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+class _Hashing:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._hash = hashlib.sha256()
+        self.size = 0
+
+    def write(self, data: bytes) -> int:
+        self._hash.update(data)
+        self._sink.write(data)
+        self.size += len(data)
+        return len(data)
+
+    def flush(self) -> None:
+        pass
+
+    @property
+    def digest(self) -> str:
+        return "sha256:" + self._hash.hexdigest()
+
+
+class LayerWriter:
+    """Takes a layer's tar. `blob` is set once the `with` block has ended."""
+
+    blob: oci.Blob
+
+    def __init__(self, sink: Sink) -> None:
+        self.write = sink.write
+
+
+class Store:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self.blobs = Blobs(cache.root / "oci" / "sha256")
+
+    def put(self, content: bytes) -> str:
+        digest = oci.digest_of(content)
+        if not self.blobs.has(digest):
+            with self.cache.scratch() as scratch:
+                (scratch / "blob").write_bytes(content)
+                self.blobs.adopt(scratch / "blob", digest)
+        return digest
+
+    @contextmanager
+    def new_layer(self, compression: Compression | None) -> Iterator[LayerWriter]:
+        """Compress, hash and store a tar as it is written. The same tar gives the same blob."""
+        with self.cache.scratch() as scratch:
+            with (scratch / "layer").open("wb") as file:
+                stored = _Hashing(file)
+                with _compressing(cast(IO[bytes], stored), compression) as compressor:
+                    tar = _Hashing(compressor)
+                    writer = LayerWriter(tar)
+                    yield writer
+            self.blobs.adopt(scratch / "layer", stored.digest)
+        media_type = f"{oci.LAYER}+{compression}" if compression else oci.LAYER
+        writer.blob = oci.Blob(media_type, stored.digest, stored.size, tar.digest)
+
+    @contextmanager
+    def open_layer(self, digest: str) -> Iterator[IO[bytes]]:
+        """A layer's uncompressed tar."""
+        with self.blobs.path(digest).open("rb") as file:
+            yield decompressed(file)
+
+    def read_layer(self, digest: str) -> Iterator[bytes]:
+        with self.open_layer(digest) as tar:
+            while chunk := tar.read(CHUNK):
+                yield chunk
+
+    def put_image(self, config: oci.Json, layers: Sequence[oci.Blob]) -> oci.Image:
+        """Store an image of these layers. `config` needs no `rootfs`."""
+        config = {**config, "rootfs": {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}}
+        encoded = oci.encode(config)
+        manifest = {
+            "schemaVersion": 2,
+            "mediaType": oci.MANIFEST,
+            "config": {"mediaType": oci.CONFIG, "digest": self.put(encoded), "size": len(encoded)},
+            "layers": [{"mediaType": b.media_type, "digest": b.digest, "size": b.size} for b in layers],
+        }
+        return oci.Image(self.put(oci.encode(manifest)), manifest, config)
+
+    def image(self, digest: str, *, whole: bool = True) -> oci.Image | None:
+        """The image, if it is here. With `whole`, all its layers must be here too."""
+        if not self.blobs.has(digest):
+            return None
+        manifest = json.loads(self.blobs.path(digest).read_bytes())
+        config = manifest["config"]["digest"]
+        if not self.blobs.has(config):
+            return None
+        image = oci.Image(digest, manifest, json.loads(self.blobs.path(config).read_bytes()))
+        return image if not whole or all(self.blobs.has(layer.digest) for layer in image.layers) else None
+
+    @contextmanager
+    def layout(self, image: oci.Image) -> Iterator[Path]:
+        """A folder in which `oci:LAYOUT_NAME` is this image. Run tools inside it: a full path may hold colons."""
+        entry = {
+            "mediaType": image.manifest.get("mediaType", oci.MANIFEST),
+            "digest": image.digest,
+            "size": self.blobs.path(image.digest).stat().st_size,
+            "annotations": {"org.opencontainers.image.ref.name": LAYOUT_NAME},
+        }
+        with self.cache.scratch() as folder:
+            (folder / "oci-layout").write_bytes(oci.encode({"imageLayoutVersion": "1.0.0"}))
+            (folder / "index.json").write_bytes(oci.encode({"schemaVersion": 2, "manifests": [entry]}))
+            (folder / "blobs").symlink_to(self.blobs.root.parent)
+            (folder / LAYOUT_NAME).symlink_to(".")
+            yield folder
+
+
+def decompressed(file: IO[bytes]) -> IO[bytes]:
+    """A buffered file's content, whether it is plain, gzip or zstd."""
+    magic = file.peek(4)[:4]  # type: ignore[attr-defined]
+    if magic == zstandard.FRAME_HEADER:
+        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
+    return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if magic[:2] == b"\x1f\x8b" else file
+
+
+@contextmanager
+def _compressing(file: IO[bytes], compression: Compression | None) -> Iterator[Sink]:
+    if compression == "zstd":
+        with zstandard.ZstdCompressor(level=ZSTD_LEVEL).stream_writer(file, closefd=False) as stream:
+            yield stream
+    elif compression == "gzip":
+        with gzip.GzipFile(filename="", fileobj=file, mode="wb", compresslevel=4, mtime=0) as zipped:
+            yield zipped
+    else:
+        yield file

@@ -1,0 +1,241 @@
+"""Takes each target as far as it will go."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from drydock import build_records, oci
+from drydock.attachments import tags
+from drydock.builder import BuildOptions, build
+from drydock.errors import CheckError, DrydockError, HostError, InputError
+from drydock.lock import ensure_lock
+from drydock.oci.reference import Repository
+from drydock.oci.registry import Remote
+from drydock.pipeline.progress import Progress
+from drydock.project.build_info import BuildInfo
+from drydock.project.recipe import Recipe
+from drydock.project.target import Target
+from drydock.publish.gate import standing
+from drydock.publish.locate import repository_from
+from drydock.publish.promote import PromoteOptions, promote
+from drydock.publish.push import attach_smoke, push
+from drydock.serving.placement import NoHardwareError, parse_gpus, place
+from drydock.smoke.run import SmokeOptions, run_smoke
+from drydock.util.progress import human_size
+from drydock.weights import ensure_weights
+from drydock.workspace import Workspace
+
+Status = Literal["done", "kept", "planned", "failed"]
+"""`kept` was finished before this run. `planned` is what a dry run would do."""
+
+
+@dataclass(frozen=True)
+class ReleaseOptions:
+    repo: str = ""
+    models: tuple[str, ...] = ()
+    """What to smoke with. The default is the recipes that the release requires."""
+    gpus: str = ""
+    building: BuildOptions = field(default_factory=BuildOptions)
+    promoting: PromoteOptions = field(default_factory=PromoteOptions)
+    """Its signer signs the evidence too."""
+    promote: bool = True
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    status: Status
+    detail: str = ""
+
+
+@dataclass
+class TargetRelease:
+    target: str
+    steps: list[Step] = field(default_factory=list)
+    digest: str | None = None
+    reference: str | None = None
+    """Set once the registry has the image."""
+    tags: list[str] = field(default_factory=list)
+    released: bool = False
+    error: DrydockError | None = None
+
+
+def release(ws: Workspace, selection: str, options: ReleaseOptions) -> list[TargetRelease]:
+    """A fault that every target would meet is raised at once. A target's own is kept in its result."""
+    targets, repository = ws.project.targets(selection), repository_from(options.repo)
+    for model in filter(None, [*options.models, options.building.model]):
+        ws.project.model(model)
+    if not options.promote and (options.promoting.tag or options.promoting.to or options.promoting.reason):
+        raise InputError("--tag, --to and --reason are for the promotion, which --no-promote leaves out.")
+    if options.gpus:
+        parse_gpus(options.gpus)
+    if name := options.promoting.tag:
+        repository.tag(name.replace("+", "_"))
+    if not options.dry_run:
+        ws.engine  # noqa: B018  # a host without one should hear so before a long download
+    for each in dict.fromkeys([repository, Repository.parse(options.promoting.to or str(repository))]):
+        with Remote(each, ws.report, write=True) as remote:
+            remote.resolve("latest")
+    return [_Run(ws, target, repository, options, TargetRelease(target.name)).finish() for target in targets]
+
+
+@dataclass
+class _Run:
+    ws: Workspace
+    target: Target
+    repository: Repository
+    options: ReleaseOptions
+    result: TargetRelease
+    step: str = "build"
+
+    def finish(self) -> TargetRelease:
+        try:
+            built = self._presumed_build() if self.options.dry_run else self._build()
+            self.result.digest = built.digest if built else None
+            progress = self._progress(built) if built else None
+            for model in self._models(built):
+                progress = self._smoke(model, progress)
+            self._push(progress)
+            if self.options.promote:
+                self._promote(progress)
+        except (DrydockError, OSError) as error:
+            self.result.error = error if isinstance(error, DrydockError) else HostError(str(error))
+            self._note("failed", self.result.error.message.partition("\n")[0])
+        return self.result
+
+    def _note(self, status: Status, detail: str) -> None:
+        self.result.steps.append(Step(self.step, status, detail))
+        if not self.options.dry_run:
+            self.ws.report.info(f"{self.target.name}: {self.step}: {status}: {detail}")
+
+    def _build(self) -> BuildInfo:
+        known = {each.digest for each in build_records.every(self.ws)}
+        # Smoke loads the image if it needs it.
+        trust = self.options.promoting.trust or self.options.building.trust
+        building = replace(self.options.building, repo=str(self.repository), trust=trust, load=False)
+        built = build(self.ws, self.target, building)
+        self._note("kept" if built.digest in known else "done", oci.short(built.digest))
+        return built
+
+    def _presumed_build(self) -> BuildInfo | None:
+        """The latest build, if its lock, recipes and model still hold. Only a build can tell for certain."""
+        ws, target, model = self.ws, self.target, self.options.building.model
+        recipes = {name: ws.project.recipe(name).sha256 for name in target.recipes}
+        if not ws.project.lock(target.name):
+            self._note("planned", "lock, then build")
+            return None
+        lock, latest = ensure_lock(ws, target), build_records.latest(ws, target.name)
+        baked = ws.project.model(model).recipe.name if model else None
+        if (
+            latest
+            and latest.lock_sha256 == lock.sha256
+            and (latest.baked_model.recipe if latest.baked_model else None) == baked
+            and (baked or latest.recipes == recipes)
+        ):
+            self._note("kept", f"{oci.short(latest.digest)}, unless its base, templates or environment changed")
+            return latest
+        self._note("planned", "from the lock")
+        return None
+
+    def _progress(self, built: BuildInfo) -> Progress:
+        built, promoting = build_records.with_digest(self.ws, built.digest) or built, self.options.promoting
+        return Progress.of(self.ws, built, self.repository, promoting.signer, promoting.trust)
+
+    def _models(self, built: BuildInfo | None) -> list[str]:
+        """An empty name is a run without a model, which is the least that `push` accepts."""
+        baked = self.options.building.model
+        required = list(built.recipes if built else [] if baked else self.target.recipes)
+        required = [name for name in required if name in self.ws.project.recipe_names()]
+        return list(dict.fromkeys(self.options.models or [*([baked] if baked else []), *required])) or [""]
+
+    def _smoke(self, model: str, progress: Progress | None) -> Progress | None:
+        ws, choice = self.ws, self.ws.project.model(model) if model else None
+        baked = model == self.options.building.model
+        self.step = smoking = f"smoke {choice.recipe.name}" if choice else "smoke"
+        absent = self._lacking_hardware(choice.recipe) if choice else "No model is named."
+        # Nothing in the evidence tells one folder from another.
+        identified = not choice or not choice.folder or baked
+        if progress and identified and (passed := progress.passed(choice.recipe if choice else None, not absent)):
+            self._note("kept", passed.level + (f" on {passed.hardware}" if passed.hardware else ""))
+            return progress
+        if choice and not absent and not baked:
+            self.step = f"weights {choice.recipe.name}"
+            if self.options.dry_run:
+                self._note("planned", "download what is missing, and verify")
+            else:
+                snapshot = ensure_weights(ws, choice)
+                self._note("done", f"{human_size(snapshot.size)}, verified")
+            self.step = smoking
+        if self.options.dry_run or not progress:
+            self._note("planned", f"only `checked` here. {absent}" if absent else "serve it here")
+            return progress
+        return self._run_smoke("" if baked and choice and choice.folder else model, progress)
+
+    def _run_smoke(self, model: str, progress: Progress) -> Progress:
+        built, signer = progress.build, self.options.promoting.signer
+        run = run_smoke(self.ws, built.digest, SmokeOptions(model=model, gpus=self._gpus))
+        if run.result.level == "failed":
+            # An earlier pass in the registry must not outlive this.
+            if progress.published and not run.not_evidence:
+                signing = (signer.key or "", not signer.key) if signer else ("", False)
+                attach_smoke(self.ws, str(self.repository.at(built.digest)), run.result, *signing)
+            failed = [check for check in run.result.checks if check.status == "fail"]
+            lines = [f"It failed {', '.join(check.name for check in failed)}.", *(check.detail for check in failed)]
+            fixes = [*(check.fix for check in failed if check.fix), f"Logs: {run.logs}", f"Reproduce: {run.reproduce}"]
+            raise CheckError("\n".join(lines), "\n".join(fixes))
+        self._note("done", run.result.level + (f" on {run.result.hardware}" if run.result.hardware else ""))
+        return self._progress(built)
+
+    def _lacking_hardware(self, recipe: Recipe) -> str:
+        """Why this host can't serve the recipe, or nothing if it can."""
+        try:
+            place(self.target.accelerator, self.target.architectures, recipe, self._gpus)
+        except NoHardwareError as error:
+            return error.message
+        return ""
+
+    def _push(self, progress: Progress | None) -> None:
+        self.step, result = "push", self.result
+        if progress and progress.pushed and not self._pending:
+            result.tags.append(tags.content(progress.build))
+            self._note("kept", str(self.repository.tag(result.tags[0])))
+        elif self.options.dry_run or not progress:
+            self._note("planned", str(self.repository))
+            return
+        else:
+            if not progress.pushable:
+                # Another host's evidence spared every run here, or this host's last one was of another recipe.
+                self.step = "smoke"
+                self._run_smoke("", progress)
+                self.step = "push"
+            signer, trust = self.options.promoting.signer, self.options.promoting.trust
+            result.tags += push(self.ws, progress.build.digest, str(self.repository), signer, trust).tags
+            self._note("done", str(self.repository.tag(result.tags[0])))
+        result.reference = str(self.repository.at(progress.build.digest))
+
+    def _promote(self, progress: Progress | None) -> None:
+        self.step, options, result = "promote", self.options, self.result
+        if not result.reference:
+            lacking = standing(progress.build, progress.results).lacking if progress else self.target.recipes
+            needs = f"once it has served {', '.join(lacking)}" if lacking else "if the evidence allows"
+            self._note("planned", "with the reason given" if options.promoting.reason else needs)
+            return
+        promoting = replace(options.promoting, repo="", dry_run=options.dry_run)
+        done = promote(self.ws, result.reference, promoting)
+        result.reference, result.released = str(done.reference), not (options.dry_run and done.changed)
+        result.tags += done.tags if result.released else []
+        self._note("kept" if not done.changed else "planned" if options.dry_run else "done", ", ".join(done.tags))
+
+    @property
+    def _gpus(self) -> str:
+        return self.options.gpus if self.target.accelerator in ("cuda", "rocm") else ""
+
+    @property
+    def _pending(self) -> bool:
+        return any(step.status == "planned" for step in self.result.steps)
+
+
+def exit_code(releases: list[TargetRelease]) -> int:
+    """That of the failures if they agree, and otherwise 1."""
+    codes = {each.error.exit_code for each in releases if each.error}
+    return max(codes) if len(codes) == 1 else int(bool(codes))

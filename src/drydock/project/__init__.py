@@ -1,0 +1,1 @@
+"""A project's files: targets, recipes, locks, build-info, smoke results and release records."""

@@ -1,0 +1,154 @@
+"""A project's folder: its targets, locks and recipes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from drydock.errors import InputError, suggest
+from drydock.project.lock_file import Lock
+from drydock.project.recipe import Recipe, split_hub_name
+from drydock.project.target import Target
+from drydock.schema import package_name, rekey
+from drydock.util import files
+
+_BY_PACKAGE = ("pins", "overrides", "sources")
+_MERGED = (*_BY_PACKAGE, "indexes", "env", "cuda")
+_ADDED_TO = ("packages", "os_packages")
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """What `--model` named. A Hub id or a folder gets a recipe of defaults."""
+
+    recipe: Recipe
+    folder: Path | None = None
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> Self:
+        """The nearest project at or above `folder`, or else `folder` itself."""
+        for candidate in (folder, *folder.parents):
+            if any(candidate.glob("images/*/target.toml")):
+                return cls(candidate)
+        return cls(folder)
+
+    @property
+    def manifests(self) -> Path:
+        return self.root / "manifests"
+
+    def target_folder(self, name: str) -> Path:
+        return self.root / "images" / name
+
+    def lock_path(self, name: str) -> Path:
+        return self.target_folder(name) / "lock.json"
+
+    def target_names(self) -> list[str]:
+        return sorted(path.parent.name for path in self.root.glob("images/*/target.toml"))
+
+    def targets(self, selection: str) -> list[Target]:
+        """What `--target` named: one name, a comma list or `all`."""
+        names = [name.strip() for name in selection.split(",") if name.strip()]
+        if names == ["all"]:
+            names = self.target_names() or names
+        if not names:
+            raise InputError("Name a target with --target.", self._target_hint(""))
+        return [self.target(name) for name in dict.fromkeys(names)]
+
+    def target(self, name: str) -> Target:
+        data: dict[str, Any] = {}
+        for ancestor in reversed(self.lineage(name)):
+            path = self._target_path(ancestor)
+            data = _extend(data, _read(path), path)
+        parents = self.lineage(name)[1:]
+        source = f"{self._target_path(name)}" + (f" (with {', '.join(parents)})" if parents else "")
+        return files.parse(Target, data | {"name": name}, source)
+
+    def lineage(self, name: str) -> list[str]:
+        """A target's name, then the name of each one that it extends."""
+        if name not in self.target_names():
+            raise InputError(f"There is no target called {name!r} in {self.root}.", self._target_hint(name))
+        names = [name]
+        while (parent := _read(path := self._target_path(names[-1])).get("extends")) is not None:
+            if parent in names:
+                raise InputError(f"{path}: extends: {' -> '.join([*names, parent])} is a loop.")
+            if parent not in self.target_names():
+                raise InputError(f"{path}: extends: there is no target {parent!r}.", self._target_hint(str(parent)))
+            names.append(parent)
+        return names
+
+    def lock(self, name: str) -> Lock | None:
+        path = self.lock_path(name)
+        return files.parse(Lock, files.read_json(path), path) if path.exists() else None
+
+    def recipe_names(self) -> list[str]:
+        return sorted(path.stem for path in self.root.glob("models/*.toml"))
+
+    def recipe(self, name: str) -> Recipe:
+        if name not in self.recipe_names():
+            raise InputError(
+                f"There is no recipe called {name!r} in {self.root / 'models'}.",
+                f"{suggest(name, self.recipe_names())} A Hub id (owner/name) or a folder works too.".strip(),
+            )
+        path = self.root / "models" / f"{name}.toml"
+        return files.parse(Recipe, _read(path) | {"name": name}, path)
+
+    def model(self, text: str) -> ModelChoice:
+        """What `--model` named: a recipe, a folder, or a Hub id or URL."""
+        if not text.strip():
+            raise InputError("Name a model with --model: a recipe, a Hub id or a folder.")
+        if text in self.recipe_names():
+            return ModelChoice(self.recipe(text))
+        if (folder := Path(text).expanduser()).is_dir():
+            folder = folder.resolve()
+            return ModelChoice(Recipe(name="local", repository="local"), folder)
+        if "/" not in text:
+            return ModelChoice(self.recipe(text))
+        try:
+            repository, revision = split_hub_name(text)
+        except ValueError:
+            raise InputError(f"{text!r} is not a recipe, a folder or a Hub id.") from None
+        name = repository.rpartition("/")[2].lower()
+        return ModelChoice(Recipe(name=name, repository=repository, revision=revision or "main"))
+
+    def _target_path(self, name: str) -> Path:
+        return self.target_folder(name) / "target.toml"
+
+    def _target_hint(self, name: str) -> str:
+        return suggest(name, self.target_names()) or "Run `drydock init` to start a project here."
+
+
+def _read(path: Path) -> dict[str, Any]:
+    data = files.read_toml(path)
+    if "format" not in data:
+        raise InputError(f"{path}: format: this key is required.", "Start the file with `format = 1`.")
+    if "name" in data:
+        raise InputError(f"{path}: name: the name comes from the path.", "Remove this key.")
+    return data
+
+
+def _extend(parent: dict[str, Any], child: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Tables merge by key, where `false` drops the parent's entry. Package lists add up. The rest replaces."""
+    merged = dict(parent)
+    for key, value in child.items():
+        inherited = parent.get(key)
+        if key in _MERGED and isinstance(value, dict):
+            table = (inherited if isinstance(inherited, dict) else {}) | _respell(key, value, path)
+            merged[key] = {k: v for k, v in table.items() if v is not False or k not in (inherited or {})}
+        elif key in _ADDED_TO and isinstance(value, list) and isinstance(inherited, list):
+            merged[key] = inherited + [item for item in value if item not in inherited]
+        elif key != "extends":
+            merged[key] = value
+    return merged
+
+
+def _respell(key: str, table: dict[str, Any], path: Path) -> dict[str, Any]:
+    if key not in _BY_PACKAGE:
+        return table
+    try:
+        return rekey(table, package_name)
+    except ValueError as error:
+        raise InputError(f"{path}: {key}: {error}.") from None

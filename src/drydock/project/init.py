@@ -1,0 +1,37 @@
+"""Starts a project from the targets, recipes and workflows that ship with drydock."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from drydock.project.folder import Project
+from drydock.util import disk, files
+
+_EVERY_PROJECT = ("tasks.py", "models/*.toml", ".github/workflows/release*.yml")
+_IGNORED = "# One build-info file for each build. They travel with pushed images.\n*\n!.gitignore\n"
+
+
+@dataclass
+class Started:
+    written: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+
+
+def init(folder: Path, selection: str = "all") -> Started:
+    """Nothing is overwritten. A target that is there keeps its whole folder, so no stranger's lock joins it."""
+    shipped = Project(files.shipped())
+    names = {name for target in shipped.targets(selection) for name in shipped.lineage(target.name)}
+    result = Started(kept=[f"images/{name}" for name in Project(folder).target_names() if name in names])
+    sources = [path for pattern in _EVERY_PROJECT for path in sorted(shipped.root.glob(pattern))]
+    for name in sorted(names - set(Project(folder).target_names())):
+        found = (path for path in shipped.target_folder(name).rglob("*") if path.is_file())
+        # target.toml goes last, so that an interrupted run is finished by the next.
+        sources += sorted(found, key=lambda path: (path.name == "target.toml", path))
+    contents = {str(path.relative_to(shipped.root)): path.read_bytes() for path in sources}
+    for name, content in (contents | {"manifests/.gitignore": _IGNORED.encode()}).items():
+        if (folder / name).exists() or (folder / name).is_symlink():
+            result.kept.append(name)
+        else:
+            with disk.replacing(folder / name) as file:
+                file.write(content)
+            result.written.append(name)
+    return result

@@ -1,0 +1,45 @@
+"""`images/<name>/lock.json`: every file that goes into an image. It holds no download address."""
+
+from datetime import date
+
+from drydock.project.package import DEFAULT_INDEX as DEFAULT_INDEX
+from drydock.project.package import ExactVersion
+from drydock.project.package import LockedConda as LockedConda
+from drydock.project.package import LockedWheel as LockedWheel
+from drydock.project.package import Prefix as Prefix
+from drydock.project.source import LockedSource
+from drydock.project.target import ImageName, Platform
+from drydock.schema import Digest, Document, Line, Model, Name, PackageName, fingerprint
+
+
+class LockedBase(Model):
+    reference: ImageName
+    digest: Digest | None = None
+    """Only where a registry supplied it."""
+    refreshed: Line
+    """The target's date, or the time of the last `--upgrade base`. A new value makes the OS package step run again."""
+
+
+class Lock(Document):
+    inputs: dict[str, str]
+    """The value or fingerprint of each key of the target that the lock depends on, so a stale lock can say why."""
+    platform: Platform
+    python: ExactVersion
+    as_of: date
+    undated_indexes: list[Name] = []
+    """Indexes that give no upload times, and so were exempt from the date."""
+    past_date: list[PackageName] = []
+    """Packages that `--upgrade` took past the date."""
+    base: LockedBase
+    toolchain: list[LockedConda]
+    wheels: list[LockedWheel]
+    sources: list[LockedSource] = []
+
+    @property
+    def sha256(self) -> str:
+        return fingerprint(self)
+
+    def versions(self) -> dict[str, str]:
+        """Every Python package of the image."""
+        wheels = {wheel.name: wheel.version for wheel in self.wheels}
+        return wheels | {source.name: source.version for source in self.sources}

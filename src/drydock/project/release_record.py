@@ -1,0 +1,59 @@
+"""The record of a promotion or rollback, and the list of vulnerabilities that a release may have."""
+
+from datetime import date
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, Field
+
+from drydock.schema import Digest, Document, Line, Model, matching
+
+TagName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", "a tag")]
+
+SEVERITIES = ("low", "medium", "high", "critical")
+
+
+class Scan(Model):
+    scanner: str
+    severity: str
+    """The least severity that blocks."""
+    findings: int
+    allowed: list[str] = []
+    """What would have blocked, but for the allow-list."""
+
+
+class ReleaseRecord(Document):
+    """Written before any tag moves, so that a rerun can finish what was begun."""
+
+    action: Literal["promote", "rollback"]
+    line: TagName
+    """The target, with the recipe of any baked weights. It is also the tag of the latest release."""
+    digest: Digest
+    tags: dict[TagName, Digest]
+    """Where each moving tag is to point."""
+    replaced: dict[TagName, Digest] = {}
+    """Where those tags pointed before."""
+    names: list[TagName] = []
+    """Release names, which never move."""
+    previous: Digest | None = None
+    """The record of the release that a rollback returns to."""
+    undone: Digest | None = None
+    """The image that a rollback withdrew."""
+    waived: list[str] = []
+    """The evidence that was lacking."""
+    reason: str = ""
+    trusted: str = ""
+    scan: Scan | None = None
+    at: AwareDatetime
+
+
+class Allowance(Model):
+    id: Line
+    package: Line | None = None
+    reason: Annotated[Line, Field(min_length=1)]
+    expires: date
+    """The last day on which it holds."""
+
+
+class AllowList(Document):
+    ignore_unfixed: bool = False
+    allow: list[Allowance] = []

@@ -1,0 +1,169 @@
+"""`images/<name>/target.toml`: what one image is made of."""
+
+import re
+from datetime import date
+from fnmatch import fnmatchcase
+from itertools import permutations
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from drydock.project.package import DEFAULT_INDEX, RequirementText
+from drydock.project.package import ExactVersion as ExactVersion
+from drydock.project.source import Source
+from drydock.schema import Document, Family, Line, Model, Name, PackageName, Quoted, keyed_by, matching, package_name
+from drydock.util.redaction import PublicEnvironment, holds_login
+
+DEFAULT_BASE = "docker.io/library/debian:12-slim"
+DEEP_GEMM = "deep-gemm"
+_ARCHITECTURES = {"cuda": (r"\d+\.\d[af]?", "9.0"), "rocm": (r"gfx[0-9a-f]+", "gfx942")}
+
+
+MinorVersion = Annotated[str, Quoted, matching(r"\d+\.\d+", "a version such as '3.12'")]
+ImageName = Annotated[str, matching(r"[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]-]*", "an image reference")]
+OsPackage = Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9+.:~-]+)?", "a Debian package name")]
+Architecture = Annotated[str, Quoted, matching(r"[a-z0-9][a-z0-9._-]*", "an architecture such as '8.0'")]
+Platform = Literal["linux/amd64", "linux/arm64"]
+
+
+def _package_pattern(text: str) -> str:
+    return package_name(text[:-1] + "x")[:-1] + "*" if text.endswith("*") and text != "*" else package_name(text)
+
+
+def _index_url(url: str) -> str:
+    if re.search(r"://[^?#]*@", url) or holds_login(url):
+        raise ValueError(
+            "this address holds a login, which would be copied into the image. "
+            "Leave it out, and set DRYDOCK_INDEX_<NAME>_USERNAME and _PASSWORD, or use ~/.netrc"
+        )
+    if not re.fullmatch(r"https?://[^\s/?#]+(/[^\s?#]*)?", url):
+        raise ValueError("this is not the http or https address of an index")
+    return url
+
+
+def _day(value: Any) -> Any:
+    """pydantic would read 20260425 as seconds since 1970."""
+    if type(value) is date or (isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value)):
+        return value
+    raise ValueError(f"write a day such as 2026-04-25, not {value}")
+
+
+PackagePattern = Annotated[str, AfterValidator(_package_pattern)]
+"""A package's name, or the start of one and a star: `flashinfer-*`."""
+
+
+class Pin(Model):
+    """`torch = "2.10.0"`, or `vllm = { version = "0.19.1", extras = ["audio"] }`."""
+
+    version: ExactVersion
+    extras: list[PackageName] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Pin) else {"version": data}
+
+
+class Override(Model):
+    """Replaces what other packages ask for. With no version, the package is left out of the image."""
+
+    version: ExactVersion | None = None
+    reason: Annotated[Line, Field(min_length=1)]
+
+
+class Index(Model):
+    """A vendor's index. Only `packages` come from it, and they come from nowhere else."""
+
+    url: Annotated[Line, AfterValidator(_index_url)]
+    packages: Annotated[list[PackagePattern], Field(min_length=1)]
+
+    def serves(self, package: str) -> bool:
+        return any(fnmatchcase(package, pattern) for pattern in self.packages)
+
+
+class Cuda(Model):
+    version: MinorVersion
+    forward_compatibility: bool = False
+
+
+class Target(Document):
+    """A target with what it extends already merged in."""
+
+    name: Name
+    description: Line = ""
+    base: ImageName = DEFAULT_BASE
+    platform: Platform = "linux/amd64"
+    python: MinorVersion = "3.12"
+    glibc: Annotated[str, Quoted, matching(r"2\.(1[7-9]|[2-9]\d)", "a glibc version from '2.17' up")] = "2.35"
+    """The newest that a wheel may need. The default suits Ubuntu 22.04, Debian 12 and whatever is later."""
+    accelerator: Family
+    architectures: list[Architecture] = []
+    hardware: Name | None = None
+    """The device in `devices.toml` that `serve --print` assumes when this host has none."""
+    cuda: Cuda | None = None
+    as_of: Annotated[date, BeforeValidator(_day)]
+    vllm_package: PackageName = "vllm"
+    """The distribution that provides `import vllm`, such as vllm-tpu."""
+    launcher: Literal["serve", "api_server"] = "serve"
+    pins: Annotated[dict[str, Pin], keyed_by(package_name)] = {}
+    deep_gemm: Literal["off", "bundled", "source"] = "off"
+    """Written under `[pins]`, like the packages beside it."""
+    packages: list[RequirementText] = []
+    overrides: Annotated[dict[str, Override], keyed_by(package_name)] = {}
+    indexes: dict[Name, Index] = {}
+    sources: Annotated[dict[str, Source], keyed_by(package_name)] = {}
+    os_packages: list[OsPackage] = []
+    env: PublicEnvironment = {}
+    recipes: list[Name] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lift_deep_gemm(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not isinstance(data.get("pins"), dict):
+            return data
+        pins = dict(data["pins"])
+        for key in [key for key in pins if package_name(key) == DEEP_GEMM][:1]:
+            if pins[key] not in ("off", "bundled", "source"):
+                raise ValueError(
+                    'pins.deep_gemm: write "bundled" (in the vLLM wheel), "source" (with [sources.deep_gemm]) or "off"'
+                )
+            data = {**data, "deep_gemm": pins.pop(key), "pins": pins}
+        return data
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.accelerator == "cuda") != (self.cuda is not None):
+            raise ValueError('cuda: a [cuda] table with a version goes with accelerator = "cuda", and only with it')
+        if self.vllm_package not in self.pins and self.vllm_package not in self.sources:
+            raise ValueError(f"pins: {self.vllm_package} needs a pin or a source")
+        if self.deep_gemm != "off" and not self.cuda:
+            raise ValueError('pins.deep_gemm: DeepGEMM needs CUDA. Set it to "off"')
+        if (self.deep_gemm == "source") != (DEEP_GEMM in self.sources):
+            raise ValueError('pins.deep_gemm: "source" and a [sources.deep_gemm] table go together')
+        pattern, example = _ARCHITECTURES.get(self.accelerator, (".*", ""))
+        for architecture in self.architectures:
+            if not re.fullmatch(pattern, architecture):
+                raise ValueError(f"architectures: {architecture!r} is not for {self.accelerator}, as {example!r} is")
+        for name in self.overrides.keys() & self.pins.keys():
+            if self.overrides[name].version != self.pins[name].version:
+                raise ValueError(f"overrides.{name}: [pins] gives it another version. Keep one of the two")
+        return self
+
+    @model_validator(mode="after")
+    def _indexes_are_apart(self) -> Self:
+        if DEFAULT_INDEX in self.indexes:
+            raise ValueError(f"indexes.{DEFAULT_INDEX}: this one is each user's own. Set DRYDOCK_INDEX_DEFAULT instead")
+        for (name, index), (other, rival) in permutations(self.indexes.items(), 2):
+            if package_name(name) == package_name(other):
+                raise ValueError(f"indexes: {name} and {other} would share their settings. Rename one")
+            if shared := next(filter(rival.serves, index.packages), None):
+                raise ValueError(f"indexes: {shared} is assigned to both {name} and {other}. Keep one")
+        return self
+
+    def index_of(self, package: str) -> str:
+        """The name of the one index that a package may come from."""
+        return next((name for name, index in self.indexes.items() if index.serves(package)), DEFAULT_INDEX)
+
+    def visible_pins(self) -> dict[str, str]:
+        """The pins as people see them, DeepGEMM's among them."""
+        return {name: pin.version for name, pin in self.pins.items()} | {"deep_gemm": self.deep_gemm}

@@ -1,0 +1,68 @@
+"""The vulnerability scan that can block a release."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from drydock.errors import CheckError, InputError, suggest
+from drydock.oci.reference import Digest
+from drydock.project.release_record import SEVERITIES, Allowance, AllowList, Scan
+from drydock.publish import scanner
+from drydock.publish.scanner import SCANNERS, Vulnerability
+from drydock.settings import setting
+from drydock.util import files, process
+from drydock.workspace import Workspace
+
+_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class ScanOptions:
+    scanner: str
+    severity: str
+    allow_list: AllowList
+
+    @classmethod
+    def from_flags(cls, name: str = "", severity: str = "", allow_list: str = "") -> Self | None:
+        if not (name := setting("SCAN", name) or ""):
+            if severity or allow_list:
+                raise InputError("--severity and --allow-list need --scan trivy or --scan grype.")
+            return None
+        severity = (setting("SEVERITY", severity) or "high").lower()
+        for flag, word, choices in (("scan", name, SCANNERS), ("severity", severity, SEVERITIES)):
+            if word not in choices:
+                raise InputError(f"--{flag} can't be {word!r}.", suggest(word, choices))
+        path = setting("ALLOW_LIST", allow_list)
+        allowed = files.parse(AllowList, files.read_toml(Path(path)), path) if path else AllowList()
+        process.require(name)
+        return cls(name, severity, allowed)
+
+
+def scan(ws: Workspace, image: Digest, options: ScanOptions) -> Scan:
+    with ws.cache.scratch() as folder, ws.report.task(f"Scanning with {options.scanner}"):
+        findings = list(dict.fromkeys(scanner.scan(options.scanner, image, folder)))
+    today, serious = datetime.now(UTC).date(), SEVERITIES[SEVERITIES.index(options.severity) :]
+    allowed, blocking = [], []
+    for found in findings:
+        if found.severity not in serious:
+            continue
+        until = max((entry.expires for entry in options.allow_list.allow if _names(entry, found)), default=None)
+        if (until and until >= today) or (options.allow_list.ignore_unfixed and not found.fixed_in):
+            allowed.append(f"{found.id} in {found.package}")
+        else:
+            fixed = f"fixed in {found.fixed_in}" if found.fixed_in else "no fix yet"
+            expired = f"; its allowance ended on {until}" if until else ""
+            blocking.append(f"  {found.id} ({found.severity}) in {found.package} {found.version}: {fixed}{expired}")
+    if blocking:
+        more = [f"  and {len(blocking) - _SHOWN} more"] if len(blocking) > _SHOWN else []
+        raise CheckError(
+            "\n".join([f"{options.scanner} found vulnerabilities in {image}:", *blocking[:_SHOWN], *more]),
+            "Upgrade with `drydock lock --upgrade`, or add each to the --allow-list with a reason and an expiry date.",
+        )
+    return Scan(scanner=options.scanner, severity=options.severity, findings=len(findings), allowed=sorted(allowed))
+
+
+def _names(entry: Allowance, found: Vulnerability) -> bool:
+    named = entry.id.upper() in map(str.upper, (found.id, *found.aliases))
+    return named and (entry.package or found.package).lower() == found.package.lower()

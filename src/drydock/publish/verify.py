@@ -1,0 +1,169 @@
+"""`verify`: is a published image whole, and what stands behind it?"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from drydock import oci
+from drydock.attachments import documents as attachments
+from drydock.attachments import tags
+from drydock.attachments.documents import Kind, Published
+from drydock.errors import CheckError
+from drydock.oci.cosign import Trust
+from drydock.oci.reference import Digest, Reference, Tag
+from drydock.oci.registry import Remote
+from drydock.project.build_info import BuildInfo
+from drydock.project.evidence import Check, Status
+from drydock.project.release_record import ReleaseRecord
+from drydock.publish import gate
+from drydock.publish.history import Ledger
+from drydock.publish.locate import published_name
+from drydock.util.parallel import Position, move_all
+from drydock.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    repo: str = ""
+    trust: Trust | None = None
+    released: bool = False
+    deep: bool = False
+
+
+@dataclass(frozen=True)
+class Verified:
+    reference: Digest
+    checks: list[Check]
+
+    @property
+    def ok(self) -> bool:
+        return all(check.status != "fail" for check in self.checks)
+
+
+def verify(ws: Workspace, image: str, options: VerifyOptions) -> Verified:
+    named, trust = published_name(ws, image, options.repo), options.trust
+    with Remote(named.repository, ws.report) as remote:
+        published = Published.find(remote, named)
+        build = gate.governing(published.counted(attachments.BUILD_INFO, trust))
+        checks = [_digest(named, published, build), _layers(published, options.deep)]
+        checks.append(_present("build-info", bool(build), trust))
+        checks += [
+            _present(kind.name, bool(published.counted(kind, trust)), trust)
+            for kind in (attachments.PROVENANCE, attachments.SBOM)
+        ]
+        if build:
+            records = [r for r in published.counted(attachments.RELEASE, trust) if r.line == tags.line(build)]
+            promotion = max((r for r in records if r.action == "promote"), key=lambda r: r.at, default=None)
+            expected = options.released or named.name in (tags.line(build), tags.version(build))
+            checks += _evidence(published, build, promotion, trust)
+            checks.append(_release(published, named.name, promotion, expected, trust))
+        checks.append(_signature(published, trust))
+    return Verified(published.reference, checks)
+
+
+def _digest(named: Reference, published: Published, build: BuildInfo | None) -> Check:
+    """The manifest was hashed as it was read. What is left to check is that a tag is not another image's."""
+    digest = published.manifest.digest
+    if build and isinstance(named, Tag):
+        if re.fullmatch(r"\d.*-[0-9a-f]{12}", named.name) and named.name != tags.content(build):
+            return Check(name="digest", status="fail", detail=f"this content tag has been moved to {digest}")
+        if named.name != tags.content(build) and not _is_of_line(named.name, tags.line(build)):
+            # A tag of the user's own is no fault. Another line's is.
+            others = any(_is_of_line(named.name, line) for line in tags.released_lines(published.remote))
+            status: Status = "fail" if others else "warn"
+            return Check(name="digest", status=status, detail=f"{named.name} names an image of {tags.line(build)}")
+    return Check(name="digest", status="pass", detail=digest)
+
+
+def _is_of_line(tag: str, line: str) -> bool:
+    return bool(re.fullmatch(rf"(.+-)?{re.escape(line)}|{re.escape(line)}-([0-9a-f]{{40,64}}|\d+(-\d+)?)", tag))
+
+
+def _layers(published: Published, deep: bool) -> Check:
+    manifest, remote = published.manifest, published.remote
+    if manifest.is_index:
+        return Check(name="layers", status="fail", detail="this is an index; name one platform's image by its digest")
+    if missing := remote.missing(manifest):
+        detail = f"the registry lacks {', '.join(map(oci.short, missing))}"
+        return Check(name="layers", status="fail", detail=detail, fix="Push the image again.")
+
+    def read(digest: str, size: int, moved: Position) -> None:
+        remote.download(digest, size, None, moved)
+
+    try:
+        remote.blob(manifest.parts[0]["digest"])
+        move_all(manifest.sizes if deep else {}, read, remote.report, "Hashing the layers")
+    except CheckError as error:
+        return Check(name="layers", status="fail", detail=error.message)
+    return Check(name="layers", status="pass", detail=f"{len(manifest.parts) - 1} {'hashed' if deep else 'present'}")
+
+
+def _present(name: str, found: bool, trust: Trust | None) -> Check:
+    signed = f" signed by {trust}" if trust else ""
+    if found:
+        return Check(name=name, status="pass", detail=signed.strip() or "attached")
+    return Check(name=name, status="fail", detail=f"none{signed} is attached", fix="`drydock push` attaches it.")
+
+
+def _evidence(
+    published: Published, build: BuildInfo, promotion: ReleaseRecord | None, trust: Trust | None
+) -> Iterator[Check]:
+    results = published.counted(attachments.SMOKE, trust)
+    standing = gate.standing(build, results)
+    if not results:
+        yield _present("smoke", False, trust)
+    for name, run in standing.served.items():
+        yield Check(name=f"served {name}", status="pass", detail=gate.describe(run))
+    for (name, why), shortfall in zip(standing.lacking.items(), standing.shortfalls, strict=True):
+        if promotion and shortfall in promotion.waived:
+            yield Check(name=f"served {name}", status="warn", detail=f"{why}; waived: {promotion.reason}")
+        else:
+            # A candidate may still be waiting for its hardware. A release has no such excuse.
+            waived = promotion and any(text.startswith(f"{name}: ") for text in promotion.waived)
+            bad = name in standing.refuted or (promotion and not waived)
+            yield Check(name=f"served {name}", status="fail" if bad else "warn", detail=why)
+    for run in standing.failures:
+        if run not in standing.refuted.values():
+            detail = f"{run.model.recipe if run.model else 'with no model'}: {gate.describe(run)}"
+            yield Check(name="smoke", status="warn", detail=detail)
+
+
+def _release(
+    published: Published, name: str, promotion: ReleaseRecord | None, expected: bool, trust: Trust | None
+) -> Check:
+    if not promotion:
+        detail = f"no promotion signed by {trust}" if trust else "a candidate: never promoted"
+        return Check(name="release", status="fail" if expected else "warn", detail=detail)
+    detail = f"promoted on {promotion.at:%Y-%m-%d}, trusting {promotion.trusted}"
+    latest = Ledger(published.remote, promotion.line).latest()
+    if not latest or latest.value.digest == promotion.digest:
+        return Check(name="release", status="pass", detail=detail)
+    record = latest.value
+    if record.undone == promotion.digest:
+        detail += f"; rolled back on {record.at:%Y-%m-%d}" + (f": {record.reason}" if record.reason else "")
+        return Check(name="release", status="fail" if expected else "warn", detail=detail)
+    detail += f"; the latest release is {oci.short(record.digest)}"
+    if name != promotion.line:
+        return Check(name="release", status="pass", detail=detail)
+    fix = f"The tag was moved by hand, or a {record.action} stopped half done: run it again."
+    return Check(name="release", status="fail", detail=detail, fix=fix)
+
+
+def _signature(published: Published, trust: Trust | None) -> Check:
+    if trust:
+        if published.signed_by(trust):
+            return Check(name="signature", status="pass", detail=f"the image is signed by {trust}")
+        fix = "`drydock promote` signs it, given --key or --keyless."
+        return Check(name="signature", status="fail", detail=f"the image is not signed by {trust}", fix=fix)
+    kinds: list[Kind[Any]] = [attachments.BUILD_INFO, attachments.PROVENANCE, attachments.SBOM, attachments.SMOKE]
+    unsigned = []
+    for kind in kinds:
+        documents = published.documents(kind)
+        if {found.content for found in documents} - {found.content for found in documents if found.bundle}:
+            unsigned.append(kind.name)
+    unsigned += [] if published.signatures() else ["the image"]
+    if unsigned:
+        detail = f"unsigned: {', '.join(unsigned)}. Anyone with write access to the registry could have put it there"
+        return Check(name="signature", status="warn", detail=detail)
+    return Check(name="signature", status="skip", detail="not checked", fix="Give --key, or --identity and --issuer.")

@@ -1,0 +1,1 @@
+"""The runtime stage, which is everything in an image but the wheels."""

@@ -1,0 +1,138 @@
+"""What an image under test is: who built it, what it is for, and how to run Python and vLLM in it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from drydock.engine import Engine, Mount, RunSpec
+from drydock.errors import CheckError, InputError
+from drydock.hardware.run_settings import run_settings
+from drydock.project.build_info import INPUTS_PATH, Inputs
+from drydock.project.lock_file import Lock
+from drydock.project.target import Target
+from drydock.schema import Family
+from drydock.serving.run_probe import run_probe
+from drydock.util import files
+from drydock.workspace import Workspace
+
+if TYPE_CHECKING:
+    from drydock.images import OpenImage
+
+ANY_USER = "54321:0"
+"""As OpenShift runs a container: a UID that the image has never heard of, in group 0."""
+
+_API_SERVER = "vllm.entrypoints.openai.api_server"
+_PYTHONS = ("python3", "python", "/opt/venv/bin/python", "/opt/conda/bin/python", "/opt/app-root/bin/python")
+
+
+@dataclass(frozen=True)
+class Subject:
+    image: OpenImage
+    target: Target | None
+    lock: Lock | None
+    ours: bool
+    family: Family
+    architectures: list[str]
+    python: str
+    versions: dict[str, str]
+    script: str | None = None
+    """The path of the `vllm` command."""
+    requires: dict[str, list[str]] = field(default_factory=dict)
+    """What each installed package asks for."""
+    markers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The image's own environment."""
+        pairs = (entry.partition("=") for entry in self.image.inspected.config.get("Env") or [])
+        return {name: value for name, _, value in pairs}
+
+    @property
+    def user(self) -> str | None:
+        """Someone else's image runs as its own user, since that is all that it promises."""
+        return ANY_USER if self.ours else None
+
+    def server_command(self, model: str) -> tuple[str | None, list[str]]:
+        """The entrypoint (None is the image's own) and the words that serve `model`. Flags may follow them."""
+        entrypoint = self.image.inspected.config.get("Entrypoint") or []
+        if self.ours or _API_SERVER in entrypoint:
+            return None, ["--model", model]
+        if entrypoint[-1:] == ["serve"]:
+            return None, [model]
+        # A shell or a script of unknown habits: go round it.
+        if self.script and "vllm" in self.versions:
+            return self.script, ["serve", model]
+        return self.python, ["-m", _API_SERVER, "--model", model]
+
+    def offline(self, engine: Engine, *, mounts: Sequence[Mount] = (), env: Mapping[str, str] = {}) -> RunSpec:
+        """A container with no network and no accelerator."""
+        settings = run_settings()
+        # Where NVIDIA's runtime is the engine's default, the image's own value would hand it every GPU.
+        env = {**settings.env, **settings.loopback_env, "NVIDIA_VISIBLE_DEVICES": "void", **env}
+        return RunSpec(self.image.reference, env=env, mounts=mounts, user=self.user, options=unknown_user(engine))
+
+
+def unknown_user(engine: Engine) -> list[str]:
+    """podman adds an unknown user to /etc/passwd. Docker and Kubernetes don't, so that would hide a fault."""
+    return ["--passwd=false"] if engine.name == "podman" else []
+
+
+def examine(ws: Workspace, image: OpenImage, target_name: str = "") -> Subject:
+    meant_for = ws.project.target(target_name) if target_name else None
+    found = _discover(ws, image)
+    inputs = _inputs(image, found["inputs"]) if found["inputs"] is not None else None
+    if inputs and meant_for and meant_for.name != inputs.target.name:
+        raise InputError(
+            f"{image.reference} was built for the target {inputs.target.name}, not {meant_for.name}.",
+            "Leave out --target: it is for images that drydock did not build.",
+        )
+    target = inputs.target if inputs else meant_for
+    return Subject(
+        image=image,
+        target=target,
+        lock=inputs.lock if inputs else None,
+        ours=inputs is not None,
+        family=target.accelerator if target else found["family"],
+        architectures=list(target.architectures) if target else [],
+        python=found["python"],
+        versions=found["versions"],
+        script=found["script"],
+        requires=found["requires"],
+        markers=found["markers"],
+    )
+
+
+def _discover(ws: Workspace, image: OpenImage) -> dict[str, Any]:
+    config = image.inspected.config
+    words = [*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
+    named = [word for word in words if PurePosixPath(word).name.startswith("python") and " " not in word]
+    beside = [str(PurePosixPath(word).with_name("python")) for word in words if word.endswith("/bin/vllm")]
+    pythons = list(dict.fromkeys([*named, *beside, *_PYTHONS]))
+    spec = RunSpec(image.reference, env={"NVIDIA_VISIBLE_DEVICES": "void"})
+    problems = []
+    for python in pythons:
+        probed = run_probe(ws, spec, python, "discover", {"inputs": INPUTS_PATH}, timeout=300)
+        if other := probed.data.get("elsewhere"):
+            probed = run_probe(ws, spec, other, "discover", {"inputs": INPUTS_PATH}, timeout=300)
+        if "python" in probed.data:
+            return probed.data
+        if probed.started:
+            raise CheckError(f"Can't test {image.reference}: {probed.checks[0].detail}.", "Install vLLM in the image.")
+        problems.append(probed.checks[0].detail)
+    raise CheckError(
+        f"Found no Python that runs in {image.reference}. Tried {', '.join(pythons)}.\n{problems[0]}",
+        "Put Python 3.9 or later, with vLLM installed, on the image's PATH.",
+    )
+
+
+def _inputs(image: OpenImage, text: str) -> Inputs:
+    source = f"{INPUTS_PATH} in {image.reference}"
+    try:
+        data = json.loads(text)
+    except ValueError as error:
+        raise CheckError(f"{source} is not valid JSON: {error}.", "Build the image again.") from None
+    return files.parse(Inputs, data, source)

@@ -1,0 +1,104 @@
+"""Which model a server gets, and how it reaches the container."""
+
+import tarfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from drydock import oci
+from drydock.engine import Mount, RunSpec
+from drydock.errors import CheckError
+from drydock.images import OpenImage
+from drydock.project.build_info import BAKED_MODEL_ENV, BuildInfo
+from drydock.project.folder import ModelChoice
+from drydock.project.recipe import Recipe, Serving
+from drydock.publish.push import fetch_build_info
+from drydock.util import disk, process
+from drydock.weights import Snapshot, ensure_weights
+from drydock.weights.hub.listing import COMMIT, stays_inside
+from drydock.weights.layers import BAKED_FOLDER
+from drydock.workspace import Workspace
+
+_WEIGHTS = ("*.safetensors", "*.bin", "*.pt")
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    recipe: Recipe
+    argument: str
+    """What vLLM is told to load."""
+    revision: str | None = None
+    mounts: Sequence[Mount] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    flags: Sequence[str] = ()
+
+    def name(self, serving: Serving) -> str:
+        """What clients call the model."""
+        names = serving.serve.get("served-model-name") or self.recipe.repository
+        return str(names[0] if isinstance(names, list) else names)
+
+    def arguments(self, serving: Serving) -> list[str]:
+        named = serving.serve.get("served-model-name") or self.argument == self.recipe.repository
+        return [*serving.arguments(), *self.flags, *([] if named else ["--served-model-name", self.recipe.repository])]
+
+
+def image_env(config: oci.Json) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
+
+
+def described(ws: Workspace, image: OpenImage) -> BuildInfo | None:
+    """The image's build-info. A pulled image with baked weights has theirs, recipe and commit, in its registry."""
+    if image.build or not image.remote or BAKED_MODEL_ENV not in image_env(image.inspected.config):
+        return image.build
+    return fetch_build_info(ws, image.remote)
+
+
+def baked_model(
+    ws: Workspace, build: BuildInfo | None, config: oci.Json, choice: ModelChoice | None
+) -> ServedModel | None:
+    """The weights in the image, unless `--model` asked for others. `config` is the image's run configuration."""
+    if not (argument := image_env(config).get(BAKED_MODEL_ENV)):
+        return None
+    baked = build.baked_model if build else None
+    repository, revision = "local" if argument.startswith("/") else argument, baked.revision if baked else None
+    if choice:
+        recipe = choice.recipe
+    elif baked and baked.recipe in ws.project.recipe_names():
+        recipe = ws.project.recipe(baked.recipe)
+    else:
+        recipe = Recipe(name=baked.recipe if baked else "baked", repository=repository)
+    other_commit = COMMIT.fullmatch(recipe.revision) and recipe.revision != revision
+    if (choice and choice.folder) or recipe.repository != repository or other_commit:
+        return None
+    return ServedModel(recipe, argument, revision)
+
+
+def obtain(
+    ws: Workspace, image: OpenImage, wanted: ModelChoice | ServedModel, *, config_only: bool = False
+) -> tuple[ServedModel, Snapshot]:
+    """The model, with its files on this host. Of a baked model those are all but the weights."""
+    if isinstance(wanted, ServedModel):
+        return wanted, ensure_weights(ws, ModelChoice(wanted.recipe, _small_files(ws, image)), config_only=True)
+    snapshot = ensure_weights(ws, wanted, config_only=config_only)
+    return mounted(wanted.recipe, snapshot), snapshot
+
+
+def mounted(recipe: Recipe, snapshot: Snapshot) -> ServedModel:
+    return ServedModel(recipe, snapshot.model_argument, snapshot.revision, snapshot.mounts(), snapshot.env)
+
+
+def _small_files(ws: Workspace, image: OpenImage) -> Path:
+    folder = ws.cache.folder("weights", "baked", oci.short(image.digest))
+    command = ["--create", f"--directory={BAKED_FOLDER}", *(f"--exclude={pattern}" for pattern in _WEIGHTS), "."]
+    with ws.cache.scratch() as scratch, (scratch / "files.tar").open("w+b") as file:
+        done = ws.engine.run(RunSpec(image.reference, command, entrypoint="tar"), timeout=600, stdout=file)
+        if done.returncode:
+            raise CheckError(f"Can't read the model that is baked into {image.reference}:\n{process.tail(done, 3)}")
+        file.seek(0)
+        with tarfile.open(fileobj=file) as archive:
+            for member in archive:
+                name = member.name.removeprefix("./")
+                if member.isfile() and stays_inside(name) and (content := archive.extractfile(member)):
+                    with disk.replacing(folder / name) as copy:
+                        copy.write(content.read())
+    return folder

@@ -1,0 +1,61 @@
+"""What `serve` was asked for, whether it runs the server or prints how to."""
+
+import ipaddress
+import os
+from dataclasses import dataclass, field, replace
+
+from drydock.errors import InputError
+from drydock.project.build_info import BuildInfo
+from drydock.project.folder import ModelChoice
+from drydock.serving.launch import LOOPBACK, PORT, Address, Launch
+from drydock.serving.model import ServedModel
+from drydock.workspace import Workspace
+
+API_KEY = "VLLM_API_KEY"
+
+
+@dataclass(frozen=True)
+class ServeOptions:
+    image: str
+    model: str = ""
+    target: str = ""
+    gpus: str = ""
+    address: Address = field(default_factory=Address)
+    host_network: bool = False
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.image:
+            raise InputError("Name an image with --image: a target, or an image reference.")
+
+    def exposed(self, ws: Workspace, launch: Launch) -> Launch:
+        """With the address that was asked for, and the API key of this environment."""
+        secrets = [API_KEY] if os.environ.get(API_KEY) else []
+        if not secrets and not ipaddress.ip_address(self.address.host).is_loopback:
+            ws.report.warn(f"Whoever reaches {self.address} can use the server. Set {API_KEY} to ask them for a key.")
+        network = "host" if self.host_network else launch.network
+        return replace(launch, address=self.address, network=network, secrets=secrets)
+
+
+def parse_address(host: str, port: str) -> Address:
+    try:
+        ip = ipaddress.ip_address(LOOPBACK if host in ("", "localhost") else host.strip("[]"))
+    except ValueError:
+        raise InputError(f"--host {host!r} is not an IP address.", "0.0.0.0 is every interface.") from None
+    if port and not (port.isdecimal() and 0 < int(port) < 1 << 16):
+        raise InputError(f"--port {port!r} is not a number from 1 to 65535.")
+    return Address(str(ip), int(port or PORT))
+
+
+def the_model(baked: ServedModel | None, choice: ModelChoice | None) -> ServedModel | ModelChoice:
+    if wanted := baked or choice:
+        return wanted
+    raise InputError("Name a model with --model: a recipe, a Hub id or a folder.")
+
+
+def warn_if_untested(ws: Workspace, build: BuildInfo | None, model: ServedModel) -> None:
+    runs = [
+        run for run in (build.smoke if build else []) if not run.model or run.model.recipe_sha256 == model.recipe.sha256
+    ]
+    if runs and max(runs, key=lambda run: run.finished_at).level == "failed":
+        ws.report.warn("This image failed its latest smoke run.")

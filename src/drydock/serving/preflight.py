@@ -1,0 +1,98 @@
+"""What can be known before a server starts. A certain failure is `fail`, and a doubt is `warn`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from drydock.compatibility.known_bad import Situation, known_bad_checks
+from drydock.doctor import machine
+from drydock.doctor.devices import check_memory_free, device_checks
+from drydock.errors import DrydockError, InputError
+from drydock.fit import device_of, predict
+from drydock.fit.checkpoint import read_folder
+from drydock.fit.config import Config
+from drydock.fit.flags import Flags
+from drydock.fit.knowledge import knowledge
+from drydock.fit.problems import Problem, close_call, flag_problems
+from drydock.hardware.accelerators import Accelerator
+from drydock.hardware.host import Host
+from drydock.project.evidence import Check
+from drydock.project.recipe import Serving
+from drydock.project.target import Target
+from drydock.util.files import read_json
+from drydock.workspace import Workspace
+
+
+def preflight(
+    ws: Workspace,
+    *,
+    target: Target | None,
+    versions: dict[str, str],
+    serving: Serving,
+    repository: str,
+    folder: Path,
+    accelerators: Sequence[Accelerator],
+    hub_cache: Path | None = None,
+    root: Path = Path("/"),
+) -> list[Check]:
+    """`accelerators` are those chosen for this run. The name of each check of the host starts with `host-`."""
+    now = Situation.of(target, versions, accelerators, serving)
+    version = str(found) if (found := now.version("vllm")) else None
+    flags = Flags()
+    try:
+        flags = Flags.of(serving.serve, now.settings)
+        config = Config(read_json(folder / "config.json"), flags.hf_overrides)
+        modalities = frozenset(filter(flags.takes, config.towers))
+        now = replace(now, devices=flags.devices, model_types=config.model_types, modalities=modalities)
+        fit = _check_fit(folder, config, flags, now, accelerators, version)
+    except DrydockError as error:
+        # vLLM reads more kinds of model and flag than `fit` does.
+        fit = Check(name="fit", status="skip", detail=f"No estimate for {repository}: {error.message}")
+    checks = [*known_bad_checks(now), fit]
+    return [*checks, *_host_checks(ws, Host(root), target, now, flags, accelerators, hub_cache or folder, version)]
+
+
+def _check_fit(
+    folder: Path, config: Config, flags: Flags, now: Situation, accelerators: Sequence[Accelerator], version: str | None
+) -> Check:
+    if not accelerators:
+        if problems := list(flag_problems(config, flags)):
+            return _judge(problems, "Change the recipe's flags.")
+        return Check(
+            name="fit", status="pass", detail="The flags suit the model. Memory is estimated only on an accelerator."
+        )
+    device = device_of(min(accelerators, key=lambda found: found.memory_mib), now.family)
+    if not device:
+        raise InputError(f"the memory of {accelerators[0].product} is unknown.")
+    result = predict(read_folder(folder), flags, device, version)
+    if result.problems:
+        return _judge(result.problems, f"Try {', or '.join(result.suggestions)}." if result.suggestions else "")
+    if doubt := close_call(result.estimate):
+        return Check(name="fit", status="warn", detail=f"{result.summary()} {doubt}", fix="Lower max-model-len.")
+    return Check(name="fit", status="pass", detail=result.summary())
+
+
+def _judge(problems: Sequence[Problem], fix: str) -> Check:
+    certain = any(problem.severity == "certain" for problem in problems)
+    detail = " ".join(problem.text for problem in problems)
+    return Check(name="fit", status="fail" if certain else "warn", detail=detail, fix=fix)
+
+
+def _host_checks(
+    ws: Workspace,
+    host: Host,
+    target: Target | None,
+    now: Situation,
+    flags: Flags,
+    accelerators: Sequence[Accelerator],
+    mounted: Path,
+    version: str | None,
+) -> Iterator[Check]:
+    yield machine.check_weights_folder(host, ws.engine, mounted)
+    if not accelerators:
+        return
+    yield from device_checks(host, ws.engine, accelerators, target, now)
+    if now.family != "tpu":
+        yield check_memory_free(accelerators, flags.gpu_memory_utilization or knowledge().utilization(version))
+    if flags.devices > 1:
+        yield machine.check_shared_memory(host, now.family)

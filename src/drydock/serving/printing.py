@@ -1,0 +1,163 @@
+"""Works out a server's settings for another tool, and perhaps another host. It downloads no weights."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+from drydock import oci
+from drydock.engine import Mount
+from drydock.errors import HostError, InputError, suggest
+from drydock.hardware.run_settings import run_settings
+from drydock.images import build_named, open_image
+from drydock.oci import reference as references
+from drydock.project.build_info import BuildInfo
+from drydock.project.folder import ModelChoice
+from drydock.project.recipe import Recipe
+from drydock.schema import Family
+from drydock.serving import forms
+from drydock.serving.image_under_test import Subject, examine
+from drydock.serving.launch import Launch
+from drydock.serving.model import ServedModel, baked_model, described, image_env, mounted
+from drydock.serving.options import ServeOptions, the_model, warn_if_untested
+from drydock.serving.placement import NoHardwareError, Placement, assume, parse_gpus, place
+from drydock.serving.plan import plan
+from drydock.settings import setting
+from drydock.weights import Snapshot, ensure_weights
+from drydock.weights.hub import HubCache
+from drydock.weights.snapshot import FOLDER_MOUNT, HUB_MOUNT
+from drydock.workspace import Workspace
+
+FORMS = ("podman", "docker", "compose", "k8s")
+
+
+@dataclass(frozen=True)
+class Printed:
+    text: str
+    image: str
+
+
+@dataclass(frozen=True)
+class _Image:
+    local: str
+    published: str | None
+    config: oci.Json
+    build: BuildInfo | None
+    family: Family
+    architectures: list[str]
+    hardware: str | None
+    subject: Subject | None = None
+
+    def server_command(self, model: str) -> tuple[str | None, list[str]]:
+        return self.subject.server_command(model) if self.subject else (None, ["--model", model])
+
+
+def print_form(ws: Workspace, options: ServeOptions, form: str, *, repo: str = "", claim: str = "") -> Printed:
+    """`repo` is where a cluster finds the image, and `claim` the PersistentVolumeClaim that holds the weights."""
+    if form not in FORMS:
+        raise InputError(f"--print has no form called {form!r}.", suggest(form, FORMS))
+    cluster = form == "k8s"
+    if claim and not cluster:
+        raise InputError("--claim goes with --print k8s.")
+    if options.gpus and cluster:
+        raise InputError("Kubernetes chooses the devices itself.", "Leave out --gpus.")
+    choice = ws.project.model(options.model) if options.model else None
+    image = _describe(ws, options, setting("REPO", repo) if cluster else repo)
+    wanted = the_model(baked_model(ws, image.build, image.config, choice), choice)
+    model = wanted if isinstance(wanted, ServedModel) else _model(ws, wanted, cluster)
+    warn_if_untested(ws, image.build, model)
+    if cluster and not image.published:
+        raise InputError(
+            f"A cluster pulls the image by digest, and {options.image} is in no registry that drydock knows of.",
+            "Run `drydock push` first, or name the repository that it will be in with --repo.",
+        )
+    reference = image.published if image.published and (cluster or repo or image.subject) else image.local
+    placement, gpus = _placement(image, model.recipe, options.gpus, cluster)
+    launch = plan(ws, reference, image.server_command(model.argument), placement, model, purpose="serve")
+    if launch.mounts and (home := image_env(image.config).get("HF_HOME")):
+        # The image's own value, shown so that a reader sees why the cache is mounted where it is.
+        launch = replace(launch, env={"HF_HOME": home, **launch.env})
+    # In a cluster, the device plugin gives a TPU pod what the host's network gives a container.
+    launch = options.exposed(ws, replace(launch, gpus=gpus, network=None if cluster else launch.network))
+    return Printed(_render(ws, form, launch, model.recipe, image, claim), reference)
+
+
+def _render(ws: Workspace, form: str, launch: Launch, recipe: Recipe, image: _Image, claim: str) -> str:
+    name = forms.service_name(recipe.name)
+    if form == "compose":
+        return forms.compose(launch, name)
+    if form != "k8s":
+        return forms.shell(launch, name, form, rootless=form == "podman" and os.geteuid() != 0)
+    weights: dict[str, Any] = {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}} if claim else {}
+    if not claim and any(mount.read_only for mount in launch.mounts):
+        ws.report.warn("The weights come from a path on the node. --claim names a volume that holds them instead.")
+    user = image.config.get("User") or ""
+    return forms.kubernetes(launch, name, image_user=user, ready_seconds=recipe.limits.ready_seconds, weights=weights)
+
+
+def _describe(ws: Workspace, options: ServeOptions, repo: str | None) -> _Image:
+    """A target's build needs no engine. Any other image is asked how it starts."""
+    repository = references.Repository.parse(repo) if repo else None
+    if options.image in ws.project.target_names() and not options.target:
+        build, target = build_named(ws, options.image), ws.project.target(options.image)
+        if stored := ws.store.image(build.digest, whole=False):
+            repository = repository or (references.parse(build.pushed[-1]).repository if build.pushed else None)
+            published = str(repository.at(build.digest)) if repository else None
+            config = stored.config["config"]
+            return _Image(
+                build.image, published, config, build, target.accelerator, target.architectures, target.hardware
+            )
+    image = open_image(ws, options.image)
+    subject = examine(ws, image, options.target)
+    return _Image(
+        local=image.reference,
+        published=image.remote or (str(repository.at(image.digest)) if repository and image.build else None),
+        config=image.inspected.config,
+        build=described(ws, image),
+        family=subject.family,
+        architectures=subject.architectures,
+        hardware=subject.target.hardware if subject.target else None,
+        subject=subject,
+    )
+
+
+def _placement(image: _Image, recipe: Recipe, gpus: str, cluster: bool) -> tuple[Placement, list[str]]:
+    """This host's devices where it has them. Otherwise the target's kind, numbered from 0."""
+    if not cluster:
+        try:
+            return place(image.family, image.architectures, recipe, gpus), []
+        except NoHardwareError:
+            pass
+    placement = assume(image.family, image.hardware, recipe)
+    count = placement.serving.device_count()
+    names = parse_gpus(gpus) if gpus else [str(number) for number in range(count)]
+    if len(names) < count and names != ["all"]:
+        raise InputError(f"The recipe needs {count} devices, and --gpus names {len(names)}.")
+    if gpus and not run_settings().family[image.family].cdi_kind:
+        raise HostError(f"--gpus can't be matched to device nodes: this host has no {image.family} device.")
+    return placement, names
+
+
+def _model(ws: Workspace, choice: ModelChoice, cluster: bool) -> ServedModel:
+    recipe = choice.recipe
+    if choice.folder:
+        if cluster:
+            return ServedModel(recipe, FOLDER_MOUNT, mounts=[Mount(choice.folder, FOLDER_MOUNT)])
+        return mounted(recipe, ensure_weights(ws, choice))
+    cache = HubCache.of_user(recipe.repository)
+    if not cluster:
+        if snapshot := _cached(ws, cache, recipe):
+            return mounted(recipe, snapshot)
+        ws.report.warn(f"The server can't download {recipe.repository}. Run `drydock weights` for it first.")
+    flags = [] if recipe.revision == "main" else ["--revision", recipe.revision]
+    env = {"HF_HUB_CACHE": HUB_MOUNT}
+    return ServedModel(recipe, recipe.repository, mounts=[Mount(cache.root, HUB_MOUNT)], env=env, flags=flags)
+
+
+def _cached(ws: Workspace, cache: HubCache, recipe: Recipe) -> Snapshot | None:
+    if not (commit := cache.commit(recipe.revision)) or not cache.snapshot(commit).is_dir():
+        return None
+    files = cache.listing(commit).files
+    weights = [file for file in files if file.path.endswith((".safetensors", ".bin", ".pt"))]
+    return (
+        Snapshot(ws, recipe.repository, commit, cache.snapshot(commit), cache.root, files, weights) if weights else None
+    )

@@ -1,0 +1,120 @@
+"""Supplies `drydock.probes` to a container, and turns what a probe prints into checks."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from drydock.engine import Container, Mount, RunSpec
+from drydock.errors import HostError
+from drydock.project.evidence import Check
+from drydock.util import process
+from drydock.workspace import Workspace
+
+MOUNT_POINT = "/drydock-probes"
+_PROBES = Path(__file__).parents[1] / "probes"
+_MAIN = 'from drydock.probes.harness import main\n\nif __name__ == "__main__":\n    main()\n'
+_MORE_MEMORY = "It probably ran out of memory. Free some, or give the engine more."
+_HOST_FAULTS = {
+    "No space left on device": "Free some of the engine's disk.",
+    "was killed by signal 9 ": _MORE_MEMORY,
+    "Its status was 137.": _MORE_MEMORY,
+}
+_MARK = '{"drydock": '
+
+
+@dataclass(frozen=True)
+class Probed:
+    checks: list[Check]
+    data: dict[str, Any] = field(default_factory=dict)
+    """What all the checks found out, merged."""
+    log: str = ""
+    """What the checks and the engine wrote to stderr."""
+    started: bool = True
+
+    def keep_log(self, path: Path | None) -> None:
+        if path and self.log:
+            with path.open("a", encoding="utf-8") as file:
+                file.write(self.log)
+
+
+@contextmanager
+def supplied(ws: Workspace) -> Iterator[Mount]:
+    """A copy of the probes that any user can read, whatever the umask and however drydock was installed."""
+    with ws.cache.scratch() as scratch:
+        root = scratch / "probes"
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(_PROBES, root / "drydock" / "probes", ignore=ignore, copy_function=shutil.copyfile)
+        for path in (root, *root.rglob("*")):
+            path.chmod(0o755)
+        for path, text in {root / "__main__.py": _MAIN, root / "drydock" / "__init__.py": ""}.items():
+            path.write_text(text)
+            path.chmod(0o644)
+        yield Mount(root, MOUNT_POINT)
+
+
+def run_probe(
+    ws: Workspace, spec: RunSpec, python: str, probe: str, settings: Mapping[str, Any], *, timeout: float
+) -> Probed:
+    """Run a probe in a container of its own, made from `spec`."""
+    with supplied(ws) as mount, ws.cache.scratch() as scratch, (scratch / "stdout").open("w+b") as stdout:
+        spec = replace(spec, entrypoint=python, command=[MOUNT_POINT, probe], mounts=[*spec.mounts, mount])
+        try:
+            done = ws.engine.run(spec, timeout=timeout, stdin=json.dumps(settings), stdout=stdout)
+            log, ending = done.stderr, _ending(done)
+        except process.TimeLimitError as error:
+            log, ending = "", error.message
+        stdout.seek(0)
+        probed = read_checks(probe, stdout.read().decode(errors="replace"), log, ending)
+    blame_the_host(probed.checks)
+    return probed
+
+
+def blame_the_host(checks: list[Check]) -> None:
+    """A full disk or the kernel's OOM killer says nothing of the image, so it must not become evidence."""
+    for check in (check for check in checks if check.status != "pass"):
+        for sign, fix in _HOST_FAULTS.items():
+            if sign in check.detail:
+                raise HostError(f"The host stopped the check `{check.name}`: {check.detail}", fix)
+
+
+def exec_probe(container: Container, python: str, probe: str, settings: Mapping[str, Any], *, timeout: float) -> Probed:
+    """Run a probe in a running container that has the mount from `supplied`."""
+    try:
+        done = container.exec([python, MOUNT_POINT, probe], timeout=timeout, stdin=json.dumps(settings))
+    except process.TimeLimitError as error:
+        return read_checks(probe, "", "", error.message)
+    return read_checks(probe, done.stdout, done.stderr, _ending(done))
+
+
+def read_checks(probe: str, stdout: str, log: str, ending: str) -> Probed:
+    """If the probe was cut short, the check that was running fails and those after it are skipped."""
+    plan: list[str] | None = None
+    checks: list[Check] = []
+    data: dict[str, Any] = {}
+    for text in stdout.split("\n"):
+        try:
+            line = json.loads(text)["drydock"] if text.startswith(_MARK) else {}
+        except ValueError:
+            continue
+        if "plan" in line:
+            plan = line["plan"]
+        elif "name" in line:
+            data |= line.pop("data")
+            checks.append(Check(**line))
+    if plan is None:
+        detail = f"The probe could not start in the image. {ending}"
+        fix = "The image needs Python 3.9 or later, which its user can run."
+        return Probed([Check(name=probe, status="fail", detail=detail, fix=fix)], log=log, started=False)
+    if left := plan[len(checks) :]:
+        checks.append(Check(name=left[0], status="fail", detail=f"The container ended during this check. {ending}"))
+        checks += [Check(name=name, status="skip", detail="Not run: the container had ended.") for name in left[1:]]
+    return Probed(checks, data, log)
+
+
+def _ending(done: process.Completed) -> str:
+    last_words = done.stderr.strip().splitlines()[-5:]
+    return "\n".join([f"Its status was {done.returncode}.", *(line[:500] for line in last_words)])

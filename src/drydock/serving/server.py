@@ -1,0 +1,137 @@
+"""A server in a container: its start, its log, and the reason why it failed."""
+
+import errno
+import socket
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from drydock import oci
+from drydock.diagnose import diagnose_container
+from drydock.engine import Container, RunSpec
+from drydock.errors import HostError, InputError
+from drydock.project.evidence import Check
+from drydock.project.recipe import Limits
+from drydock.serving.launch import LOOPBACK, Address
+from drydock.serving.run_probe import Probed, exec_probe, supplied
+from drydock.util import disk
+from drydock.workspace import Workspace
+
+SERVER_LOG = "server.log"
+ENGINE_LOG = "engine.log"
+_LAST_WORDS_SECONDS = 15
+_CUT_SHORT = ("The container ended", "The probe could not start")
+_EVERY_INTERFACE = {"0.0.0.0": LOOPBACK, "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Server:
+    container: Container
+    python: str
+    address: Address
+    """Where it listens, as seen from inside its container."""
+    model: str
+    limits: Limits
+    logs: Path
+    started_at: float
+
+    def await_ready(self, only: Sequence[str] = ()) -> Probed:
+        """Ends as soon as the server does, since the probe that waits is in the server's container."""
+        waited = time.monotonic() - self.started_at
+        probed = self.probe("ready", {"only": list(only)}, self.limits.ready_seconds + 8 * self.limits.request_seconds)
+        if not probed.started:
+            return replace(probed, checks=[probed.checks[0].model_copy(update={"name": "health"})])
+        healthy = probed.checks[0].status == "pass"
+        figures = {"ready_seconds": waited + probed.checks[0].seconds} if healthy else {}
+        return replace(probed, data=probed.data | figures)
+
+    def probe(self, name: str, settings: Mapping[str, Any], seconds: float) -> Probed:
+        host = _EVERY_INTERFACE.get(self.address.host, self.address.host)
+        common = {"host": host, "port": self.address.port, "model": self.model, **self.limits.model_dump()}
+        probed = exec_probe(self.container, self.python, name, {**common, **settings}, timeout=seconds + 300)
+        append_log(self.logs / ENGINE_LOG, probed.log)
+        return probed
+
+    def running(self) -> bool:
+        return bool(self.container.state()["Running"])
+
+    def explain(self, check: Check, *, dying: bool) -> Check:
+        """A failed check, with the root cause from the server's log. A cause that lies with the host raises."""
+        # vLLM answers the request that killed its engine a moment before it logs why and exits.
+        cut_short = check.detail.startswith(_CUT_SHORT)
+        deadline = time.monotonic() + (_LAST_WORDS_SECONDS if dying or cut_short else 0)
+        while (state := self.container.state())["Running"] and time.monotonic() < deadline:
+            time.sleep(0.2)
+        if cut_short and state["Running"]:
+            said = check.detail.partition(". ")[2]
+            raise HostError(f"The engine lost the probe for {check.name}, while the server ran on. {said}")
+        lines, fix = [check.detail], check.fix
+        if not state["Running"]:
+            lines, fix = [*([] if cut_short else lines), f"The server exited with status {state['ExitCode']}."], ""
+        if finding := next(iter(diagnose_container(self.container)), None):
+            where = f" (line {finding.line} of {SERVER_LOG})" if finding.line else ""
+            lines += [f"Root cause{where}: {finding.evidence}", finding.cause]
+            fix = finding.fix or fix
+            if finding.environment:
+                raise HostError("\n".join([f"{check.name} failed by a fault of this host.", *lines]), fix)
+        elif not state["Running"]:
+            lines += ["Its last lines:", *self._last_lines()]
+        return check.model_copy(update={"detail": "\n".join(filter(None, lines)), "fix": fix})
+
+    def save_log(self) -> Path:
+        with disk.replacing(self.logs / SERVER_LOG) as file:
+            self.container.write_logs(file)
+        return self.logs / SERVER_LOG
+
+    def _last_lines(self) -> list[str]:
+        with (path := self.save_log()).open("rb") as file:
+            file.seek(max(path.stat().st_size - 2000, 0))
+            return file.read().decode(errors="replace").strip().splitlines()[-5:]
+
+
+@contextmanager
+def start_server(
+    ws: Workspace, spec: RunSpec, *, python: str, address: Address, model: str, limits: Limits, logs: Path
+) -> Iterator[Server]:
+    """However the block ends, the log is kept and the container goes."""
+    started_at = time.monotonic()
+    with supplied(ws) as probes, ws.engine.start(replace(spec, mounts=[*spec.mounts, probes])) as container:
+        server = Server(container, python, address, model, limits, logs, started_at)
+        try:
+            yield server
+        finally:
+            try:
+                server.save_log()
+            except (HostError, OSError) as error:
+                ws.report.warn(f"The server's log was not kept: {error}")
+
+
+def log_folder(ws: Workspace, command: str, digest: str, recipe: str) -> Path:
+    return ws.project.manifests / "logs" / "-".join(filter(None, [command, oci.short(digest), recipe]))
+
+
+def append_log(path: Path, text: str) -> None:
+    if text.strip():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(text.rstrip() + "\n")
+
+
+def claim(address: Address) -> Address:
+    """The address if it is free, with a port chosen where it is 0. Otherwise another server would be the one tested."""
+    with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind((address.host, address.port))
+        except PermissionError:
+            return address  # Docker's daemon may bind a low port that we may not.
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise HostError(f"{address} is in use.", "Stop what listens there, or give another --port.") from None
+            raise InputError(
+                f"Can't listen on {address}: {error.strerror}.", "Give --host an address of this host."
+            ) from None
+        return Address(address.host, listener.getsockname()[1])

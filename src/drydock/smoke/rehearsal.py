@@ -1,0 +1,52 @@
+"""Rehearses a model in the image under test: all of start-up that needs no weights and no accelerator."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from pathlib import Path
+
+from drydock.project.evidence import Check
+from drydock.project.recipe import Serving
+from drydock.serving.image_under_test import Subject
+from drydock.serving.run_probe import run_probe
+from drydock.smoke.static import LIMIT_SECONDS
+from drydock.weights import Snapshot
+from drydock.workspace import Workspace
+
+NAMES = (
+    *("model-flags", "model-config", "model-architecture", "model-tokenizer"),
+    *("model-chat-template", "model-processor", "model-render"),
+)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    checks: list[Check]
+    modalities: set[str]
+    """What the model takes besides text, with these flags."""
+
+
+def rehearse(
+    ws: Workspace,
+    subject: Subject,
+    snapshot: Snapshot,
+    serving: Serving,
+    *,
+    needs: Set[str] = frozenset(),
+    only: Set[str] = frozenset(),
+    log: Path | None = None,
+) -> Rehearsal:
+    """`needs` are the modalities that the model must take. `only` chooses among `NAMES`."""
+    if not (names := [name for name in NAMES if name in only or not only]):
+        return Rehearsal([], set())
+    spec = subject.offline(ws.engine, mounts=snapshot.mounts(), env={**serving.env, **snapshot.env})
+    settings = {
+        "only": names,
+        "family": subject.family,
+        "model": snapshot.model_argument,
+        "flags": serving.arguments(),
+        "needs": sorted(needs),
+    }
+    with ws.report.task("Rehearsing the model"):
+        probed = run_probe(ws, spec, subject.python, "rehearsal", settings, timeout=LIMIT_SECONDS)
+    probed.keep_log(log)
+    return Rehearsal(probed.checks, set(probed.data.get("modalities", [])))

@@ -1,0 +1,215 @@
+"""Runs a source's build hooks in a container of the target's runtime stage.
+
+The build requirements are installed once into folders of the cache, and mounted read-only. The container runs as
+whoever owns the cache, so nothing that it writes belongs to someone else.
+"""
+
+import json
+import os
+import shutil
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import installer
+import pyproject_hooks
+
+from drydock.engine import Mount, RunSpec
+from drydock.errors import CheckError, DrydockError, HostError
+from drydock.indexes import fetch
+from drydock.project.lock_file import Lock
+from drydock.project.package import LockedConda, LockedWheel
+from drydock.project.source import LockedSource
+from drydock.project.target import Target
+from drydock.runtime import context
+from drydock.runtime.stage import runtime_image
+from drydock.schema import fingerprint
+from drydock.sources.backend import Backend
+from drydock.util import disk, git
+from drydock.workspace import Workspace
+
+Step = Literal["metadata", "wheel"]
+
+BUILD_SECONDS = 24 * 3600
+OTHER_SECONDS = 3600
+MEMORY_PER_JOB = 4 * 1024**3
+"""nvcc takes about this much for one of vLLM's larger kernels."""
+
+_ZIP_EPOCH = 315532800
+_UNPACKED_RATIO = 2.5
+_PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "no") for case in (str.lower, str.upper)]
+_CA_VARIABLES = ("SSL_CERT_FILE", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO")
+_OFFLINE_SIGNS = ("resolve host", "name resolution", "network is unreachable", "failed to clone", "connection refused")
+
+
+def default_jobs() -> int:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return max(1, min(len(os.sched_getaffinity(0)), memory // MEMORY_PER_JOB))
+
+
+@dataclass(frozen=True)
+class Builder:
+    ws: Workspace
+    target: Target
+    lock: Lock
+    base: str | None
+
+    def call(self, step: Step, locked: LockedSource, tree: Path, out: Path, jobs: int = 1) -> None:
+        """Run one hook on `tree`. What it writes lands in `out`."""
+        ws, name = self.ws, locked.name
+        source = self.target.sources[name]
+        backend = Backend.of(tree / source.subdirectory, name)
+        image = runtime_image(ws, self.target, self.lock, self.base)
+        mounts = [
+            Mount(self._tools(image, locked.build_tools), "/build/tools"),
+            Mount(self._wheels(image, locked.build_wheels), "/build/wheels"),
+            Mount(ws.cache.folder("sources", "ccache"), "/build/ccache", read_only=False),
+            Mount(tree, "/build/source", read_only=False),
+            Mount(out, "/build/out", read_only=False),
+        ]
+        env = self._environment(tree, jobs) | locked.env
+        if donor := locked.binaries_from:
+            fetch.fetch_wheels(ws, self.target, [donor])
+            mounts.append(Mount(ws.cache.files.path(donor.sha256), f"/build/{donor.filename}"))
+            env |= {"VLLM_USE_PRECOMPILED": "1", "VLLM_PRECOMPILED_WHEEL_LOCATION": f"/build/{donor.filename}"}
+        if source.network and (bundle := os.environ.get("SSL_CERT_FILE")) and Path(bundle).is_file():
+            mounts.append(Mount(Path(bundle), "/build/ca.pem"))
+            env |= dict.fromkeys(_CA_VARIABLES, "/build/ca.pem")
+        job = {"step": step, "source": f"/build/source/{source.subdirectory}", "out": "/build/out", "env": env}
+        job_file = job | {"tools": "/build/tools", "backend": backend.name, "backend_path": backend.path}
+        log = self.log(name, step)
+        title = f"Reading the metadata of {name}" if step == "metadata" else f"Building {name} (log: {log})"
+        with ws.report.task(title), ws.cache.scratch() as work:
+            command = ["/build/wheels/bin/python", *_write_job(work, job_file | {"cuda": bool(self.target.cuda)})]
+            seconds = BUILD_SECONDS if step == "wheel" else OTHER_SECONDS
+            status = self._run(image, command, mounts, work, log, seconds, network=source.network)
+        if status:
+            raise explain(f"The {step} hook of {name}", status, log, "" if source.network else name)
+
+    def log(self, name: str, step: str) -> Path:
+        return self.ws.cache.folder("sources", "logs") / f"{self.target.name}-{name}-{step}.log"
+
+    def _environment(self, tree: Path, jobs: int) -> dict[str, str]:
+        env = dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS"), str(jobs)) | {
+            "MAKEFLAGS": f"-j{jobs}",
+            "SOURCE_DATE_EPOCH": str(max(_ZIP_EPOCH, git.commit_time(tree) if (tree / ".git").exists() else 0)),
+            "PYTHONHASHSEED": "0",
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONPYCACHEPREFIX": "/build/work/bytecode",
+            "CCACHE_DIR": "/build/ccache",
+            "CCACHE_MAXSIZE": "20G",
+            "CCACHE_COMPILERCHECK": "content",
+            # Each build gets a new temporary folder and freshly written sources, and neither may spoil a hit.
+            "CCACHE_NOHASHDIR": "1",
+            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
+        }
+        if self.target.architectures and self.target.accelerator == "cuda":
+            env["TORCH_CUDA_ARCH_LIST"] = env["FLASHINFER_CUDA_ARCH_LIST"] = " ".join(self.target.architectures)
+        if self.target.architectures and self.target.accelerator == "rocm":
+            env["PYTORCH_ROCM_ARCH"] = env["GPU_ARCHS"] = ";".join(self.target.architectures)
+        return env
+
+    def _tools(self, image: str, tools: Sequence[LockedConda]) -> Path:
+        def prepare(work: Path) -> tuple[list[str], list[Mount]]:
+            micromamba = [package for package in self.lock.toolchain if package.prefix == "installer"]
+            context.add_runtime(self.ws, self.lock.model_copy(update={"toolchain": [*micromamba, *tools]}), work)
+            return ["sh", "/mnt/install", "build", "/build/tools"], [Mount(work / "toolchain", "/mnt")]
+
+        return self._installed(image, "tools", tools, prepare) if tools else self.ws.cache.folder("sources", "empty")
+
+    def _wheels(self, image: str, wheels: Sequence[LockedWheel]) -> Path:
+        def prepare(work: Path) -> tuple[list[str], list[Mount]]:
+            fetch.fetch_wheels(self.ws, self.target, wheels)
+            mounts = [Mount(self.ws.cache.files.path(wheel.sha256), f"/mnt/{wheel.filename}") for wheel in wheels]
+            job = {"step": "wheels", "prefix": "/build/wheels", "packages": [mount.target for mount in mounts]}
+            return ["/opt/python/bin/python", *_write_job(work, job)], mounts
+
+        return self._installed(image, "wheels", wheels, prepare)
+
+    def _installed(
+        self,
+        image: str,
+        kind: str,
+        packages: Sequence[LockedWheel | LockedConda],
+        prepare: Callable[[Path], tuple[list[str], list[Mount]]],
+    ) -> Path:
+        """A folder with these packages installed for the path /build/<kind>. It appears only once it is whole."""
+        ws = self.ws
+        key = fingerprint([self.lock.python, sorted(package.sha256 for package in packages)])[:32]
+        folder = ws.cache.folder("sources", "environments") / f"{kind}-{key}"
+        with ws.cache.lock(folder.name):
+            if folder.is_dir():
+                return folder
+            size = int(_UNPACKED_RATIO * sum(package.size for package in packages))
+            disk.require_space(ws.cache.root, size, "The build environment")
+            with ws.cache.scratch() as work, ws.cache.scratch() as scratch:
+                command, mounts = prepare(work)
+                (scratch / kind).mkdir()
+                mounts.append(Mount(scratch / kind, f"/build/{kind}", read_only=False))
+                log = self.log("build", kind)
+                with ws.report.task(f"Installing {len(packages)} build {kind}"):
+                    if status := self._run(image, command, mounts, work, log, OTHER_SECONDS):
+                        raise explain(f"Installing the build {kind}", status, log)
+                (scratch / kind).rename(folder)
+        return folder
+
+    def _run(
+        self,
+        image: str,
+        command: Sequence[str],
+        mounts: Sequence[Mount],
+        work: Path,
+        log: Path,
+        seconds: int,
+        *,
+        network: bool = False,
+    ) -> int:
+        engine = self.ws.engine
+        for folder in ("home", "tmp"):
+            (work / folder).mkdir()
+        # Named without a value, so that a proxy's password goes from our environment to the container's.
+        options = [f"--env={name}" for name in _PROXIES if network and name in os.environ]
+        options += ["--userns=host"] if "name=userns" in (engine.info.get("SecurityOptions") or []) else []
+        spec = RunSpec(
+            image,
+            command[1:],
+            entrypoint=command[0],
+            env={"HOME": "/build/work/home", "TMPDIR": "/build/work/tmp"},
+            mounts=[*mounts, Mount(work, "/build/work", read_only=False)],
+            user="0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}",
+            network="host" if network else "none",
+            options=[*options, "--workdir=/build/work", "--security-opt=no-new-privileges"],
+        )
+        with log.open("wb") as output:
+            done = engine.run(spec, timeout=seconds, stdout=output)
+            output.write(done.stderr.encode())
+        return done.returncode
+
+
+def _write_job(work: Path, job: Mapping[str, object]) -> list[str]:
+    """Supply the guest script and its two libraries. Returns Python's arguments."""
+    for library in (installer, pyproject_hooks):
+        shutil.copytree(library.__path__[0], work / "lib" / library.__name__)
+    shutil.copy(context.IN_IMAGE / "source_hooks.py", work)
+    (work / "job.json").write_text(json.dumps({**job, "work": "/build/work"}))
+    return ["/build/work/source_hooks.py", "/build/work/job.json"]
+
+
+def explain(what: str, status: int, log: Path, offline_source: str = "") -> DrydockError:
+    with log.open(errors="replace") as lines:
+        ending = deque((line.rstrip()[:400] for line in lines), maxlen=400)
+    text = "\n".join(ending).lower()
+    # The cause comes before the traceback of the backend that ran the compiler.
+    errors = [line for line in list(ending)[:-15] if "error" in line.lower() and not line.startswith("    ")][:8]
+    shown = "\n".join([*errors, *(["..."] if errors else []), *list(ending)[-15:]])
+    message, whole = f"{what} failed with status {status}:\n{shown}", f"The whole log is {log}."
+    if "no space left on device" in text:
+        return HostError(message, f"The disk is full. Free some space with `drydock prune`. {whole}")
+    if status == 137 or "killed signal terminated" in text:
+        return HostError(message, f"It was killed, most likely for memory. Lower --jobs (DRYDOCK_JOBS). {whole}")
+    if offline_source and any(sign in text for sign in _OFFLINE_SIGNS):
+        allow = f"Set network = true under [sources.{offline_source}], or pass --source-network with --vllm-repo."
+        return CheckError(message, f"It tried to download something, and a build has no network. {allow} {whole}")
+    return CheckError(message, whole)

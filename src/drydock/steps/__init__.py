@@ -1,1 +1,0 @@
-"""What each command does. Steps report progress through the workspace and never print."""

@@ -1,5 +1,0 @@
-"""Builds a target into the store, with either builder."""
-
-from drydock.steps.build.image import BuildOptions, build, write_context
-
-__all__ = ["BuildOptions", "build", "write_context"]

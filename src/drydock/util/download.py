@@ -1,0 +1,216 @@
+"""Reads from web servers: logins, bounded retries, and downloads that resume and are verified."""
+
+import base64
+import hashlib
+import netrc
+import os
+import re
+import ssl
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Self, TypeVar
+from urllib.parse import urlsplit
+
+import httpx2
+
+from drydock import __version__
+from drydock.errors import CheckError, HostError
+from drydock.util import disk
+from drydock.util.cache import Cache
+from drydock.util.parallel import Position
+from drydock.util.progress import Reporter
+from drydock.util.retries import Patience, RefusedError, TransientError, describe, tls_failure
+
+MAX_PAGE_BYTES = 256 * 1024 * 1024
+_CERTIFICATE_SETTINGS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
+_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Site:
+    """An address with no login in it, and the login that goes to its host alone."""
+
+    url: str
+    login: tuple[str, str] | None = field(default=None, repr=False)
+    login_fix: str = "Add the host to ~/.netrc."
+
+    def authorization(self, url: str) -> dict[str, str]:
+        ours, theirs = httpx2.URL(self.url), httpx2.URL(url)
+        same = (ours.scheme, ours.host, ours.port) == (theirs.scheme, theirs.host, theirs.port)
+        login = (self.login if same else None) or _netrc_login(theirs.host)
+        return {"Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"} if login else {}
+
+
+@dataclass(frozen=True)
+class Page:
+    url: str
+    """Where redirects ended, which relative links start from."""
+    content_type: str
+    content: bytes
+
+
+class NotFoundError(RefusedError):
+    pass
+
+
+class NoRangesError(Exception):
+    """The server sends whole files only."""
+
+
+class Web:
+    """A client for one site. It may be used from several threads."""
+
+    def __init__(self, site: Site, cache: Cache, report: Reporter) -> None:
+        self.site, self.cache, self.report = site, cache, report
+        self._patience = Patience.from_environment()
+        bundle = next(filter(None, map(os.environ.get, _CERTIFICATE_SETTINGS)), None)
+        self._client = httpx2.Client(
+            verify=_tls_context(bundle),
+            timeout=httpx2.Timeout(self._patience.seconds, pool=None),
+            headers={"User-Agent": f"drydock/{__version__}", "Accept-Encoding": "identity"},
+            follow_redirects=True,
+            mounts={f"all://{host}": None for host in _LOOPBACK},  # No proxy can reach this host's own loopback.
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def page(self, url: str, accept: str = "*/*") -> Page:
+        def attempt() -> Page:
+            with self._open(url, {"Accept": accept, "Accept-Encoding": "gzip"}) as response:
+                content = bytearray()
+                for chunk in response.iter_bytes():
+                    content += chunk
+                    if len(content) > MAX_PAGE_BYTES:
+                        raise HostError(f"{shown(url)} is larger than the limit of {MAX_PAGE_BYTES >> 20} MiB.")
+                return Page(str(response.url), response.headers.get("Content-Type", ""), bytes(content))
+
+        return self._retry("read", url, attempt)
+
+    def size(self, url: str) -> int | None:
+        """A file's size, if the server tells it. Not by HEAD, which signed addresses refuse."""
+
+        def attempt() -> int | None:
+            with self._open(url, {"Range": "bytes=0-0"}) as response:
+                if response.status_code == 206:
+                    told = response.headers.get("Content-Range", "").rpartition("/")[2]
+                else:
+                    told = response.headers.get("Content-Length", "")
+                return int(told) if told.isdecimal() else None
+
+        return self._retry("measure", url, attempt)
+
+    def part(self, url: str, start: int, count: int) -> bytes:
+        def attempt() -> bytes:
+            with self._open(url, {"Range": f"bytes={start}-{start + count - 1}"}) as response:
+                if _start_of(response) != start:
+                    raise NoRangesError
+                return response.read()
+
+        return self._retry("read", url, attempt)
+
+    def download(self, url: str, sha256: str | None, size: int | None = None, moved: Position | None = None) -> str:
+        """Put a file in the cache, and return its sha256. With a hash to check, a killed download resumes."""
+        name = sha256 or hashlib.sha256(url.encode()).hexdigest()
+        with self.cache.lock(f"download-{name}"):
+            if sha256 and self.cache.files.has(sha256):
+                return sha256
+            partial = self.cache.folder("tmp") / f"{name}.partial"
+            for resume in (True, False) if sha256 and partial.exists() else (False,):
+                if not resume:
+                    partial.write_bytes(b"")
+                self._retry("download", url, lambda: self._append(url, partial, size, moved, bool(sha256)))
+                found = disk.sha256_of(partial)
+                if sha256 in (None, found):
+                    self.cache.files.adopt(partial, found)
+                    return found
+            partial.unlink()
+        raise CheckError(
+            f"{shown(url)} has the wrong hash: expected sha256 {sha256}, got {found}. It was not kept.",
+            "The server or a mirror holds a damaged or replaced file. Try another mirror, or tell its owner.",
+        )
+
+    def _append(self, url: str, partial: Path, size: int | None, moved: Position | None, resume: bool) -> None:
+        have = partial.stat().st_size if resume else 0
+        if size is not None and have >= size > 0:
+            return
+        with self._open(url, {"Range": f"bytes={have}-"} if have else {}) as response:
+            if _start_of(response) != have:
+                have = 0
+            with partial.open("ab" if have else "wb") as file:
+                if response.status_code != 200 and not have:
+                    raise TransientError("it can't resume this file", retry_after="0")
+                for chunk in response.iter_raw():
+                    have += file.write(chunk)
+                    if moved:
+                        moved(have)
+                    if size is not None and have > size:
+                        return  # The hash can't match any more, so don't let it fill the disk.
+            if size is not None and have < size and "Content-Length" not in response.headers:
+                raise TransientError("it closed the connection")
+
+    @contextmanager
+    def _open(self, url: str, headers: Mapping[str, str]) -> Iterator[httpx2.Response]:
+        try:
+            with self._client.stream("GET", url, headers={**headers, **self.site.authorization(url)}) as response:
+                status = response.status_code
+                said = f"{status} {response.reason_phrase}".strip()
+                if status in (408, 429) or status >= 500:
+                    raise TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
+                if status >= 300 and status != 416:
+                    kind = NotFoundError if status in (404, 410) else RefusedError
+                    fix = f"It may need a login. {self.site.login_fix}" if status in (401, 403) else ""
+                    raise kind(f"{shown(url)} answered {said}.", fix, status)
+                yield response
+        except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
+            raise HostError(f"{shown(url)} is not an http or https address.") from None
+        except httpx2.ConnectError as error:
+            if isinstance(tls_failure(error), ssl.SSLCertVerificationError):
+                fix = "Set SSL_CERT_FILE to a bundle that holds your company's certificate authority."
+                raise HostError(f"Can't trust {shown(url)}: {describe(error)}.", fix) from None
+            raise
+
+    def _retry(self, verb: str, url: str, action: Callable[[], T]) -> T:
+        parts = urlsplit(shown(url))
+        return self._patience.retry(action, parts.netloc, f"{verb} {parts.path}", self.report.warn)
+
+
+def shown(url: str) -> str:
+    """An address without what may be secret in it: the login, the query and a conda token."""
+    return re.sub(r"/t/[^/]+/", "/t/****/", re.sub(r"(?<=//)[^/]*@|[?#].*", "", url))
+
+
+def _start_of(response: httpx2.Response) -> int | None:
+    found = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
+    return int(found[1]) if found and response.status_code == 206 else None
+
+
+def _netrc_login(host: str) -> tuple[str, str] | None:
+    path = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
+    try:
+        entry = netrc.netrc(path).authenticators(host)
+    except OSError:
+        return None
+    except (netrc.NetrcParseError, UnicodeDecodeError):
+        # The parser's own message quotes the word it stopped at, which may be a password.
+        raise HostError(
+            f"{path} is not a valid netrc file.", "Write `machine HOST login NAME password WORD`."
+        ) from None
+    return (entry[0], entry[2] or "") if entry else None
+
+
+@cache
+def _tls_context(bundle: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=bundle) if bundle else httpx2.create_ssl_context()
+    except OSError as error:
+        fix = f"Check {', '.join(_CERTIFICATE_SETTINGS)}."
+        raise HostError(f"Can't read certificates from {bundle}: {error}.", fix) from None

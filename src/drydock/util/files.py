@@ -1,0 +1,100 @@
+"""Reads TOML and JSON files, as people save them, into models."""
+
+import codecs
+import inspect
+import json
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from drydock.errors import InputError
+
+MAX_TOML_BYTES = 256 * 1024
+MAX_JSON_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 16
+FORMAT = 1
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def shipped() -> Path:
+    """The folder with drydock's own `templates/`, `images/` and `models/`: in the wheel, or the checkout."""
+    package = Path(__file__).parent.parent
+    return package / "shipped" if (package / "shipped").is_dir() else package.parent.parent
+
+
+def read_text(path: Path, limit: int = MAX_TOML_BYTES) -> str:
+    """A file's text, whichever byte order mark and line ends its editor chose."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
+    if len(raw) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit // 1024} KiB.")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        data = tomllib.loads(text)
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
+        curly = any(mark in text for mark in "\u201c\u201d\u2018\u2019\u00a0")
+        fix = "It holds curly quotes or no-break spaces; TOML wants plain ones." if curly else ""
+        raise InputError(f"{path} is not valid TOML: {error}.", fix) from None
+    _check_depth(data, path, MAX_DEPTH)
+    return data
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path, MAX_JSON_BYTES))
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from None
+
+
+def parse(model: type[M], data: Any, source: object) -> M:
+    """Validate `data`. An error names `source`, and each key that is wrong."""
+    version = data.get("format") if isinstance(data, dict) else None
+    if type(version) is int and version > FORMAT:
+        raise InputError(f"{source} has format {version}, and this drydock reads up to {FORMAT}.", "Upgrade drydock.")
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors()[:10]:
+            key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+            text = "this key is required" if problem["type"] == "missing" else problem["msg"]
+            problems.append(": ".join(filter(None, [str(source), key, text.removeprefix("Value error, ")])))
+        raise InputError("\n".join(problems)) from None
+
+
+def load_data(model: type[M], name: str) -> M:
+    """A data file that ships beside the module that defines its model."""
+    path = Path(inspect.getfile(model)).parent / name
+    return parse(model, read_toml(path), path)
+
+
+def _check_depth(value: object, path: Path, left: int) -> None:
+    if isinstance(value, dict | list):
+        if not left:
+            raise _too_deep(path)
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, path, left - 1)
+
+
+def _too_deep(path: Path) -> InputError:
+    return InputError(f"{path} nests deeper than the limit of {MAX_DEPTH} levels.")

@@ -1,0 +1,70 @@
+"""Moves several files at once, under one progress bar."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from queue import SimpleQueue
+
+from drydock.util.progress import Advance, Reporter
+
+STREAMS = 4
+_TIDY_SECONDS = 0.5
+
+Position = Callable[[int], None]
+"""Told how many of a file's bytes have moved so far. A retry may start again from nothing."""
+Move = Callable[[str, int, Position], None]
+
+
+class _StoppedError(Exception):
+    pass
+
+
+def move_all(sizes: Mapping[str, int], move: Move, report: Reporter, title: str, streams: int = STREAMS) -> None:
+    """Call `move` with each key and its size, largest first. The first failure stops the rest."""
+    if not sizes:
+        return
+    waiting = deque(sorted(sizes, key=sizes.__getitem__, reverse=True))
+    results: SimpleQueue[Exception | None] = SimpleQueue()
+    stop = threading.Event()
+
+    def work(advance: Advance) -> None:
+        while not stop.is_set():
+            try:
+                key = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                moved = _tracker(advance, stop)
+                move(key, sizes[key], moved)
+                moved(sizes[key])
+                results.put(None)
+            except Exception as error:
+                results.put(error)
+                return
+
+    with report.task(title, sum(sizes.values())) as advance:
+        # Daemons and not an executor, which would make Ctrl-C wait for a stalled connection.
+        threads = [threading.Thread(target=work, args=(advance,), daemon=True) for _ in range(streams)]
+        for thread in threads:
+            thread.start()
+        try:
+            for _ in sizes:
+                if error := results.get():
+                    raise error
+        finally:
+            stop.set()
+            for thread in threads:
+                thread.join(_TIDY_SECONDS)
+
+
+def _tracker(advance: Advance, stop: threading.Event) -> Position:
+    furthest = 0
+
+    def moved(position: int) -> None:
+        nonlocal furthest
+        if stop.is_set():
+            raise _StoppedError
+        advance(max(position - furthest, 0))
+        furthest = max(furthest, position)
+
+    return moved

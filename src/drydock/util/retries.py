@@ -1,0 +1,81 @@
+"""Which network failures are worth another try, and how many."""
+
+import os
+import random
+import ssl
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import httpx2
+
+from drydock.errors import HostError, InputError
+
+_FIRST_PAUSE = 1.0
+
+T = TypeVar("T")
+
+
+class RefusedError(HostError):
+    """The server understood and said no."""
+
+    def __init__(self, message: str, fix: str = "", status: int = 0) -> None:
+        super().__init__(message, fix)
+        self.status = status
+
+
+class TransientError(Exception):
+    def __init__(self, reason: str, retry_after: str = "") -> None:
+        super().__init__(reason)
+        self.pause = float(retry_after) if retry_after.isdecimal() else None
+
+
+@dataclass(frozen=True)
+class Patience:
+    attempts: int
+    seconds: float
+    """How long a connection may be silent."""
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(int(_number("ATTEMPTS", 5, 1)), _number("TIMEOUT", 60, 0.1))
+
+    def retry(self, action: Callable[[], T], host: str, what: str, warn: Callable[[str], None]) -> T:
+        """Run `action`, which must be safe to repeat, until it works or the attempts are spent."""
+        attempt = 1
+        while True:
+            try:
+                return action()
+            except (TransientError, httpx2.RequestError) as error:
+                problem = f"Can't {what} at {host}: {describe(error)}."
+                if attempt == self.attempts:
+                    fix = "Check the server and the network, and run the same command again. Finished work is kept."
+                    raise HostError(f"{problem} Gave up after {attempt} attempts.", fix) from None
+                asked = error.pause if isinstance(error, TransientError) else None
+                pause = _FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1) if asked is None else asked
+                warn(f"{problem} Trying again.")
+                time.sleep(min(pause, self.seconds))
+                attempt += 1
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, httpx2.TimeoutException):
+        return "it stopped answering"
+    return str(error).rstrip(".") or "it closed the connection"
+
+
+def tls_failure(error: BaseException | None) -> ssl.SSLError | None:
+    while error and not isinstance(error, ssl.SSLError):
+        error = error.__cause__ or error.__context__
+    return error if isinstance(error, ssl.SSLError) else None
+
+
+def _number(name: str, default: float, least: float) -> float:
+    text = os.environ.get(f"DRYDOCK_NETWORK_{name}") or str(default)
+    try:
+        if least <= float(text) <= 3600:
+            return float(text)
+    except ValueError:
+        pass
+    raise InputError(f"DRYDOCK_NETWORK_{name} is {text!r}.", f"Set it to a number from {least} to 3600.")

@@ -1,0 +1,56 @@
+"""A model as an ordinary image, which Kubernetes can mount as a volume."""
+
+import re
+from dataclasses import dataclass
+
+from drydock import oci
+from drydock.errors import InputError
+from drydock.oci import Compression
+from drydock.oci.reference import Digest, Repository, Tag
+from drydock.oci.registry import Remote, push_image
+from drydock.oci.registry.limits import check_layer_sizes, limit_for
+from drydock.project.folder import ModelChoice
+from drydock.weights.layers import Baked, bake
+from drydock.workspace import Workspace
+
+_COMPRESSIONS: dict[str, Compression | None] = {"zstd": "zstd", "gzip": "gzip", "none": None}
+_PLATFORMS = ("linux/amd64", "linux/arm64")
+
+
+@dataclass(frozen=True)
+class Published:
+    reference: Digest
+    tag: Tag
+    baked: Baked
+
+
+def push_weights(
+    ws: Workspace, choice: ModelChoice, repo: str, compression: str, platform: str, *, rehash: bool = False
+) -> Published:
+    repository = Repository.parse(repo)
+    for flag, value, known in (("compression", compression, _COMPRESSIONS), ("platform", platform, _PLATFORMS)):
+        if value not in known:
+            raise InputError(f"--{flag} can't be {value!r}.", f"Choose from: {', '.join(known)}.")
+    # A wrong address, login or limit should show before the download, not after.
+    limit_for(repository)
+    with Remote(repository, ws.report, write=True) as remote:
+        remote.resolve("latest")
+
+    baked = bake(ws, choice, _COMPRESSIONS[compression], rehash=rehash)
+    check_layer_sizes(repository, zip(baked.contents, (layer.size for layer in baked.layers), strict=True))
+    labels = {}
+    if revision := baked.model.revision:
+        labels["org.opencontainers.image.title"] = baked.model.repository
+        labels["org.opencontainers.image.revision"] = revision
+    config = {
+        "os": "linux",
+        "architecture": platform.removeprefix("linux/"),
+        "created": oci.EPOCH,
+        "config": {"Labels": labels},
+        "history": [{"created": oci.EPOCH, "created_by": f"drydock weights: {text}"} for text in baked.contents],
+    }
+    image = ws.store.put_image(config, baked.layers)
+    name = re.sub(r"[^A-Za-z0-9_.-]", "_", baked.model.recipe).lstrip(".-")[:90]
+    tag = repository.tag("-".join(filter(None, [name, (revision or "")[:12], oci.short(image.digest)])))
+    push_image(ws.store, image, str(repository), [tag.name], ws.report)
+    return Published(repository.at(image.digest), tag, baked)

@@ -1,0 +1,144 @@
+"""The workflows as text, and the small commands that their steps call."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from drydock import github
+from drydock.errors import InputError
+from drydock.github import PlanOptions
+from tests.support import repos
+from tests.support.actions import WORKFLOWS, Run, fill, load, read_commands
+
+ZIZMOR = [Path(sys.executable).with_name("zizmor"), "--offline"]
+TARGET = 'format = 1\nas_of = 2026-04-25\naccelerator = "{}"\n{}\n'
+PINNED = '[pins]\nvllm = "0.19.1"'
+
+
+@pytest.fixture
+def project(drydock, monkeypatch):
+    drydock.write("images/cpu/target.toml", TARGET.format("cpu", f'recipes = ["tiny"]\n{PINNED}'))
+    drydock.write("images/tpu/target.toml", TARGET.format("tpu", 'hardware = "tpu-v6e"\nsources.vllm.sdist = "0.11.0"'))
+    drydock.write("models/tiny.toml", 'format = 1\nrepository = "acme/tiny"\n')
+    monkeypatch.setenv("GITHUB_REPOSITORY", "Acme/Images")
+    monkeypatch.setenv("GITHUB_RUN_ID", "77")
+    return drydock.folder
+
+
+@pytest.mark.parametrize("linter", [["actionlint"], ZIZMOR], ids=["actionlint", "zizmor"])
+def test_the_linters_pass_and_would_catch_an_injection(linter, tmp_path):
+    def lint(root):
+        return subprocess.run(
+            [*linter, *root.glob(".github/workflows/*.yml")], capture_output=True, text=True, cwd=root
+        )
+
+    clean = lint(WORKFLOWS.parents[1])
+    assert clean.returncode == 0, clean.stdout + clean.stderr
+    copy = shutil.copytree(WORKFLOWS, tmp_path / ".github" / "workflows") / "test.yml"
+    copy.write_text(
+        copy.read_text().replace("CI scripts/test", "CI scripts/test ${{ github.event.pull_request.title }}")
+    )
+    assert "github.event.pull_request.title" in (broken := lint(tmp_path)).stdout
+    assert broken.returncode
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in WORKFLOWS.iterdir()))
+def test_no_value_lands_in_shell_text_and_no_permission_is_implied(name):
+    workflow = load(name)
+    assert workflow["permissions"] == {}
+    for job in workflow["jobs"].values():
+        assert job["permissions"]["contents"] == "read"
+        for step in job.get("steps", []):
+            assert "${{" not in step.get("run", "")
+            assert "\n" not in step.get("run", "")
+
+
+def test_the_job_that_compiles_other_peoples_code_can_write_nothing():
+    wheel = load("release-target.yml")["jobs"]["wheel"]
+    assert wheel["permissions"] == {"contents": "read"}
+    assert "secrets." not in json.dumps(wheel)
+
+
+def test_releases_of_one_target_queue_and_others_do_not():
+    concurrency = load("release.yml")["jobs"]["target"]["concurrency"]
+    groups = [fill(concurrency["group"], {"matrix": {"plan": {"target": name}}}) for name in ("a", "a", "b")]
+    assert groups[0] == groups[1] != groups[2]
+    assert concurrency["cancel-in-progress"] is False
+
+
+@pytest.mark.parametrize(("inputs", "releases"), [({}, True), ({"release": True}, True), ({"release": False}, False)])
+def test_a_tag_releases_and_a_caller_may_say_no(inputs, releases):
+    assert fill(load("release.yml")["jobs"]["target"]["with"]["release"], {"inputs": inputs}) is releases
+
+
+def test_another_project_is_told_to_name_its_drydock(project, tmp_path):
+    repos.commit(project, {})
+    (job,) = Run(project, tmp_path).start().jobs
+    assert job.result == "failure"
+    assert "::error::Set the repository variable DRYDOCK_REQUIREMENT" in job.log
+
+
+def test_the_plan_follows_each_target(ws, project, monkeypatch):
+    monkeypatch.setenv("GITHUB_REF", "refs/tags/v2026.12.1")
+    cpu, tpu = github.plan(ws, "all", PlanOptions(build_runner="big, {accelerator}-{target}"))
+    assert (cpu.repository, cpu.release_name, cpu.recipes) == ("ghcr.io/acme/images", "2026.12.1", ["tiny"])
+    assert (cpu.build_wheel, cpu.wheel_run, tpu.build_wheel, tpu.wheel_run) == (False, "", True, "77")
+    assert (cpu.smoke_runner, tpu.smoke_runner) == (["self-hosted", "cpu"], ["self-hosted", "tpu-v6e"])
+    assert tpu.build_runner == ["big", "tpu-tpu"]
+    (reused,) = github.plan(ws, "tpu", PlanOptions(wheel_run=" 42 "))
+    assert (reused.build_wheel, reused.wheel_run) == (False, "42")
+    assert github.plan(ws, "cpu", PlanOptions(smoke_runner="none"))[0].recipes == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"wheel_run": "42", "vllm_ref": "main"}, "finished build"),
+        ({"wheel_run": "latest"}, "not a run's id"),
+        ({"timeout_minutes": "0"}, "not a number of minutes"),
+        ({"timeout_minutes": "9999"}, "not a number of minutes"),
+        ({"smoke_runner": '["gpu"]'}, "not a list of runner labels"),
+        ({"build_runner": "{gpu}"}, "not a list of runner labels"),
+        ({"repo": "ghcr.io/acme/vllm:latest"}, "a repository is needed"),
+    ],
+)
+def test_wrong_inputs_stop_the_plan(ws, project, options, message):
+    with pytest.raises(InputError, match=message):
+        github.plan(ws, "all", PlanOptions(**options))
+
+
+def test_a_git_tag_that_makes_no_image_tag_stops_the_plan(ws, project, monkeypatch):
+    monkeypatch.setenv("GITHUB_REF", "refs/tags/v1/rc")
+    with pytest.raises(InputError, match="is not a tag"):
+        github.plan(ws, "all", PlanOptions())
+
+
+def test_a_value_cannot_set_another_output(tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "output"))
+    github.set_outputs(json.dumps({"note": "a\nEOF\nreference=other", "tags": ["x"]}))
+    assert read_commands(tmp_path / "output") == {"note": "a\nEOF\nreference=other", "tags": '["x"]'}
+    for wrong in ("", "[]", '{"a\\nb": 1}'):
+        with pytest.raises(InputError, match="not a command's JSON"):
+            github.set_outputs(wrong)
+
+
+def test_the_login_is_private_and_is_left_out_without_a_password(tmp_path, monkeypatch):
+    for name, value in {"RUNNER_TEMP": tmp_path, "GITHUB_ENV": tmp_path / "env", "REGISTRY_USERNAME": "ci"}.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.delenv("REGISTRY_PASSWORD", raising=False)
+    assert github.log_in("ghcr.io/acme/vllm") is None
+    monkeypatch.setenv("REGISTRY_PASSWORD", "planted")
+    stored = github.log_in("ghcr.io/acme/vllm")
+    assert read_commands(tmp_path / "env") == {"REGISTRY_AUTH_FILE": str(stored)}
+    assert stored.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(("repo", "password"), [("ghcr.io/acme/x", "token"), ("ghcr.io.example/x", "")])
+def test_githubs_token_goes_to_ghcr_alone(repo, password):
+    (step,) = [s for s in load("release-target.yml")["jobs"]["image"]["steps"] if "ci-login" in s.get("run", "")]
+    context = {"env": {"REPO": repo}, "secrets": {}, "vars": {}, "github": {"token": "token"}}
+    assert fill(step["env"], context)["REGISTRY_PASSWORD"] == password

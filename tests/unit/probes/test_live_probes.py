@@ -1,0 +1,192 @@
+"""The live probes as processes, against a server on loopback that misbehaves on demand."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drydock.probes import judge, media
+from drydock.project.recipe import Case
+from drydock.serving.run_probe import read_checks
+from tests.support import bed
+from tests.support.serving import model_folder
+
+STANDIN = bed.ROOT / "tests/support/standin"
+
+
+def probe(name, settings, path=STANDIN / "torch-2.10.0"):
+    argv = [sys.executable, "-m", "drydock.probes", name]
+    env = os.environ | {"PYTHONPATH": str(path), "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run(argv, input=json.dumps(settings), capture_output=True, text=True, env=env, timeout=120)
+    return read_checks(name, done.stdout, done.stderr, "")
+
+
+@pytest.fixture
+def live(tmp_path):
+    def run(fault=None, task="generate", **settings):
+        port, folder = bed.free_port(), model_folder(tmp_path / "model", fault, task)
+        server = STANDIN / "vllm-0.19.1/vllm/entrypoints/openai/api_server.py"
+        argv = [sys.executable, server, "--model", folder, "--served-model-name", "m", "--host", "127.0.0.1"]
+        common = {"host": "127.0.0.1", "port": port, "model": "m", "ready_seconds": 60, "request_seconds": 60}
+        settings = common | {"modalities": [], "cases": []} | settings
+        with bed.daemon([*argv, "--port", str(port)], tmp_path / "log"):
+            if fault != "hangs":
+                bed.wait_until(lambda: bed.listening(port), "the server")
+            runs = [probe("ready", settings)]
+            if "apis" in runs[0].data:
+                runs.append(probe("live", settings | runs[0].data))
+        return {check.name: check for run in runs for check in run.checks}, runs[-1].data
+
+    return run
+
+
+def having(checks, status):
+    return [name for name, check in checks.items() if check.status == status]
+
+
+def test_a_sound_server_passes_every_case_of_every_modality(live):
+    checks, data = live(modalities=["image", "audio"])
+    assert having(checks, "pass") == list(checks)
+    assert list(checks) == [
+        *("health", "model-list", "first-request", "chat", "completion", "streaming", "concurrent-text"),
+        *("image", "concurrent-image", "audio", "concurrent-audio", "long-prompt", "still-healthy"),
+    ]
+    assert 0.9 * 512 < int(checks["long-prompt"].detail.split()[0]) <= 512 - 16
+    assert {"first_token_seconds", "tokens_per_second"} <= data.keys()
+
+
+@pytest.mark.parametrize(
+    ("fault", "first", "words"),
+    [
+        ("500", "health", "/health answered 500"),
+        ("misnamed", "model-list", "answers to another, not to m"),
+        ("empty", "chat", "is empty"),
+        ("bangs", "chat", "run of '!'"),
+        ("loops", "chat", "loops"),
+        ("wrong", "chat", "expected 'Paris', got 'Lyon, I think.'"),
+        ("nan", "completion", "NaN"),
+        ("cuts-stream", "streaming", "without [DONE]"),
+        ("blind", "image", "expected 'red'"),
+        ("dies-on-media", "image", "connection failed"),
+        ("dies-on-long", "long-prompt", "connection failed"),
+        ("sickens", "still-healthy", "/health answered 500"),
+    ],
+)
+def test_each_fault_fails_its_check(live, fault, first, words):
+    checks, _ = live(fault, modalities=["image"])
+    assert having(checks, "fail")[0] == first
+    assert words in checks[first].detail
+
+
+def test_clips_of_different_lengths_are_in_flight_together(live):
+    checks, _ = live("dies-on-mixed", modalities=["audio"])
+    assert checks["audio"].status == "pass"
+    assert having(checks, "fail") == ["concurrent-audio"]
+    assert having(checks, "skip") == ["long-prompt", "still-healthy"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "limit", "name"), [("hangs", "ready_seconds", "health"), ("stalls", "request_seconds", "first-request")]
+)
+def test_every_wait_has_a_limit(live, fault, limit, name):
+    checks, _ = live(fault, **{limit: 1})
+    assert having(checks, "fail") == [name]
+    assert "1 s" in checks[name].detail
+
+
+def test_a_chat_model_that_loops_without_its_template_is_sound(live):
+    checks, _ = live("needs-bos")
+    assert not having(checks, "fail")
+    assert "template" in checks["completion"].detail
+
+
+@pytest.mark.parametrize(
+    ("task", "fault", "judged"),
+    [("base", "wrong", "completion"), ("transcription", "wrong", "audio"), ("embed", "nan", "embedding")],
+)
+def test_a_model_without_chat_is_judged_on_what_it_offers(live, task, fault, judged):
+    checks, _ = live(task=task)
+    assert checks[judged].status == "pass"
+    assert not having(checks, "fail")
+    assert having(live(fault, task)[0], "fail")[0] == judged
+
+
+def test_a_recipe_adds_cases_with_their_own_answers(live):
+    cases = [
+        Case(name="japan", api="completion", prompt="The capital of Japan is", expect=["Kyoto", "TOKYO"]),
+        Case(name="sky", prompt="Which colour?", image="blue", expect=["blue"]),
+        Case(name="greeting", prompt="What is said?", audio="morning", expect=["good morning"]),
+        Case(name="peru", prompt="The capital of Peru?", expect=["Lima"]),
+    ]
+    checks, _ = live(cases=[case.model_dump() for case in cases])
+    assert having(checks, "fail") == ["case-peru"]
+    assert {"case-japan", "case-sky", "case-greeting"} <= set(having(checks, "pass"))
+
+
+@pytest.mark.parametrize("wrong", ["0.0", "float('nan')"])
+def test_a_wrong_matmul_fails(tmp_path, wrong):
+    assert [check.status for check in probe("devices", {"family": "cpu", "count": 1}).checks] == ["pass", "pass"]
+    (tmp_path / "torch.py").write_text(
+        (STANDIN / "torch-2.10.0/torch/__init__.py").read_text().replace("from torch import version as version", "")
+        + "\nsound, ran = Tensor.__matmul__, []\n"
+        + f"Tensor.__matmul__ = lambda a, b: ran.append(1) or sound(a, b).each(lambda x: {wrong} if ran[1:] else x)\n"
+    )
+    matmul = probe("devices", {"family": "cpu", "count": 1}, tmp_path).checks[1]
+    assert (matmul.status, "differs from the float32 reference" in matmul.detail) == ("fail", True)
+
+
+def test_a_missing_gpu_fails_and_the_rest_is_skipped(tmp_path):
+    (tmp_path / "torch.py").write_text("class cuda:\n    init = int\n    device_count = staticmethod(lambda: 1)\n")
+    first, *rest = probe("devices", {"family": "cuda", "count": 2}, tmp_path).checks
+    assert (first.status, first.detail) == ("fail", "2 devices were passed in, and torch sees 1.")
+    assert {check.status for check in rest} == {"skip"}
+
+
+def test_a_rank_that_fails_is_quoted():
+    last = probe("devices", {"family": "cpu", "count": 2}).checks[-1]
+    assert (last.name, last.status) == ("all-reduce", "fail")
+    assert "has no attribute 'distributed'" in last.detail
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Paris.",
+        " Paris. Paris is the capital of France. It is the largest city in France.",
+        "1. Paris\n2. Paris\n3. Paris\n4. Paris\n5. Paris\n6. Paris\n7. Paris\n8. Paris",
+        "Paris!!! Very, very, very, very nice",
+        "法国的首都是巴黎 (Paris)。",
+    ],
+)
+def test_ordinary_answers_pass(text):
+    assert judge.fault_in(text, ["paris"]) is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " \n",
+        "Paris!!!!!!!!",
+        " is" * 12,
+        "Paris. " + "It is the capital. " * 5,
+        "巴黎" * 16,
+        "\ufffd" * 8,
+        "... --- ...",
+    ],
+)
+def test_garbage_fails(text):
+    assert judge.fault_in(text)
+
+
+@given(st.lists(st.from_regex(r"[a-z]{1,8}", fullmatch=True), min_size=1, max_size=8), st.integers(1, 9))
+def test_any_phrase_that_repeats_to_the_end_is_a_loop(words, cut):
+    assert "loops" in judge.fault_in("Well, " + (" ".join(words * 16))[:-cut])
+
+
+def test_media_has_the_size_that_was_asked_for():
+    assert media.png(301, 77)[16:24] == (301).to_bytes(4) + (77).to_bytes(4)
+    assert len(media.speech("morning", 2)) - len(media.speech("morning")) == 2 * 2 * media.RATE

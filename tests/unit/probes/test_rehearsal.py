@@ -1,0 +1,77 @@
+import json
+
+import pytest
+
+from drydock.smoke.rehearsal import NAMES
+from tests.support.stacks import Stack, expect
+
+SEES = {"vision_config": {}, "audio_config": {}}
+
+
+@pytest.fixture
+def stack(ws, tmp_path):
+    return Stack(ws, tmp_path / "stack")
+
+
+def rehearse(stack, config, **settings):
+    model = stack.write("../model/config.json", json.dumps(config)).parent
+    return stack.probe("rehearsal", model=str(model), **settings)
+
+
+def test_a_good_model_passes_every_stage(stack):
+    probed = rehearse(stack, SEES, flags=["--max-model-len", "64"])
+    assert [(check.name, check.status) for check in probed.checks] == [(name, "pass") for name in NAMES]
+    assert probed.data["modalities"] == ["audio", "image"]
+    expect(probed.checks[-1], "pass", "completion (", "chat (", "image (", "audio (")
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "name", "words"),
+    [
+        ({}, {"flags": ["--max-modle-len", "1"]}, "model-flags", "unrecognized arguments: --max-modle-len"),
+        ({}, {"flags": ["--gpu-memory-utilization", "85"]}, "model-flags", "at most 1"),
+        ({"model_type": "novel"}, {}, "model-config", "does not know the model type novel"),
+        ({"architectures": ["NovelForCausalLM"]}, {}, "model-architecture", "NovelForCausalLM"),
+        ({"standin_fault": "mangles-spaces"}, {}, "model-tokenizer", "came back as"),
+        ({}, {"flags": ["--chat-template", "{role}"]}, "model-chat-template", "drops the user's message"),
+        (SEES | {"standin_fault": "no-processor"}, {}, "model-processor", "num2words"),
+        ({}, {"needs": ["audio"]}, "model-processor", "needs audio"),
+        ({"standin_fault": "no-render-server"}, {}, "model-render", "invalid tool call parser"),
+        (SEES | {"standin_fault": "cannot-render"}, {}, "model-render", "500: Failed to apply the processor"),
+        (SEES | {"standin_fault": "drops-media"}, {}, "model-render", "no tokens for the audio"),
+    ],
+)
+def test_one_fault_fails_one_stage(stack, config, settings, name, words):
+    (failure,) = [check for check in rehearse(stack, config, **settings).checks if check.status == "fail"]
+    assert failure.name == name
+    expect(failure, "fail", words)
+
+
+def test_flags_can_turn_a_modality_off(stack):
+    assert rehearse(stack, SEES, flags=["--limit-mm-per-prompt", '{"image": 0}']).data["modalities"] == ["audio"]
+
+
+def test_what_a_model_or_a_vllm_lacks_is_skipped(stack):
+    (stack.site / "vllm/entrypoints/cli/launch.py").unlink()
+    checks = rehearse(stack, {"standin_task": "base"}).checks
+    assert [check.status for check in checks] == ["pass"] * 4 + ["skip"] * 3
+
+
+def test_on_tpu_inductor_fails_only_when_the_flags_name_it(stack):
+    """The rehearsal runs on vLLM's CPU platform, where inductor is the default."""
+    stack.write("vllm/platforms/cpu.py", "CpuPlatform = object")
+    parser = """
+from types import SimpleNamespace
+
+class ServeSubcommand:
+    validate = print
+
+    def subparser_init(self, subparsers):
+        parser = subparsers.add_parser("serve")
+        parser.add_argument("model_tag")
+        parser.add_argument("--compilation-config", default="inductor", type=lambda name: SimpleNamespace(backend=name))
+"""
+    stack.write("vllm/entrypoints/cli/serve.py", parser)
+    for flags, status in (([], "pass"), (["--compilation-config", "inductor"], "fail")):
+        (check,) = stack.probe("rehearsal", "model-flags", model="m", family="tpu", flags=flags).checks
+        expect(check, status)

@@ -1,0 +1,261 @@
+"""Each check that runs inside an image, on a stack where it passes and on one where it must not."""
+
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from drydock.probes import elf
+from drydock.probes.static import kernels
+from drydock.smoke.static import NAMES
+from tests.support.stacks import Stack, expect, fatbin
+
+A100, H100 = {"family": "cuda", "architectures": ["8.0"]}, {"family": "cuda", "architectures": ["9.0"]}
+ROCM = {"family": "rocm", "architectures": ["gfx942"]}
+
+
+@pytest.fixture
+def stack(ws, tmp_path):
+    return Stack(ws, tmp_path / "stack")
+
+
+def test_checks_that_do_not_apply_are_left_out(stack):
+    checks = stack.probe("static", entrypoint=["sh"]).checks
+    assert [check.name for check in checks] == [
+        *("user", "writable", "entrypoint", "torch", "vllm", "decode-image", "decode-audio")
+    ]
+    assert {check.status for check in checks} == {"pass"}
+
+
+def test_every_check_can_be_chosen_by_name(stack):
+    stack.write("flashinfer/__init__.py", "")
+    for family in ("cuda", "rocm", "tpu"):
+        probed = stack.probe("static", family=family, deep_gemm="bundled", entrypoint=[], env={"PATH": ""})
+        assert {"torch", "vllm"} < {check.name for check in probed.checks} <= set(NAMES)
+
+
+def test_a_cache_that_cannot_be_made(stack):
+    expect(stack.check("writable", env={"TRITON_CACHE_DIR": "/proc/triton"}), "fail", "/proc/triton (TRITON_CACHE_DIR)")
+
+
+def test_an_entrypoint_that_cannot_start(stack):
+    expect(stack.check("entrypoint", entrypoint=["/no/such"]), "fail", "/no/such is missing")
+    script = stack.write("start", "#!/bin/sh\r\nexec vllm\r\n")
+    expect(stack.check("entrypoint", entrypoint=[str(script)]), "fail", r"'/bin/sh\r'")
+
+
+def test_torch_must_be_built_for_the_accelerator(stack):
+    expect(stack.check("torch", **A100), "fail", "built for the CPU")
+    stack.write("torch/version.py", "cuda, hip = '12.8', None")
+    expect(stack.check("torch", **A100), "pass", "CUDA 12.8")
+    expect(stack.check("torch", **ROCM), "fail", "built for CUDA 12.8")
+    stack.write("torchvision/__init__.py", "raise RuntimeError('operator torchvision::nms does not exist')")
+    expect(stack.check("torch", **A100), "fail", "torchvision::nms", "another torch")
+
+
+def test_extensions_load_with_a_stub_for_the_driver(stack, tmp_path):
+    expect(stack.check("extensions", **A100), "fail", "no _C extension")
+    driver = stack.library("../elsewhere/libcuda.so", "void cuLaunchKernel() {}", "-Wl,-soname,libcuda.so.1")
+    stack.library("vllm/_C.abi3.so", "void cuLaunchKernel(); void f() { cuLaunchKernel(); }", driver)
+    gone = stack.library("../elsewhere/libucp.so", "void ucp() {}", "-Wl,-soname,libucp.so.0")
+    stack.library("plugin/transport.so", "void ucp(); void f() { ucp(); }", gone)
+    stack.library("vllm/_C.cpython-27-x86_64-linux-gnu.so", "void ucp(); void f() { ucp(); }", gone)
+    expect(stack.check("extensions", **A100), "pass", "1 of")
+
+
+def test_an_extension_without_its_library_or_symbol(stack):
+    runtime = stack.library("../elsewhere/libcudart.so", "void cudaFree() {}", "-Wl,-soname,libcudart.so.99")
+    stack.library("vllm/_C.abi3.so", "void cudaFree(); void f() { cudaFree(); }", runtime)
+    stack.library("vllm/_moe_C.abi3.so", "void c10_check(); void f() { c10_check(); }")
+    stack.library("vllm/_x.abi3.so", "#include <stdlib.h>\n__attribute__((constructor)) void f() { abort(); }")
+    words = "_C.abi3.so: libcudart.so.99: cannot open", "undefined symbol: c10_check", "_x.abi3.so: crashes"
+    expect(stack.check("extensions", **A100), "fail", *words)
+
+
+def test_a_driver_or_a_second_cublas_on_the_library_path(stack):
+    stub = stack.library("../cuda/stubs/libcuda.so.1").parent
+    expect(stack.check("library-path", **A100, ours=False, env={"LD_LIBRARY_PATH": stub}), "fail", "stubs/libcuda")
+    own, second = (stack.write(f"{at}/libcublas.so.12", "").parent for at in ("nvidia/cublas/lib", "../cuda/lib"))
+    expect(stack.check("library-path", **A100, env={"LD_LIBRARY_PATH": second}), "fail", "cuda/lib/libcublas.so.12")
+    assert "cuBLAS that torch" not in stack.check("library-path", **A100, env={"LD_LIBRARY_PATH": own}).detail
+
+
+def test_kernels_cover_the_architectures(stack):
+    expect(stack.check("kernels", **A100), "fail", "no library")
+    both = ".nv_fatbin", fatbin("sm_80") + bytes(8) + fatbin("sm_90a")
+    stack.library("torch/lib/libtorch_cuda.so", section=both)
+    stack.library("vllm/_C.abi3.so", section=both)
+    stack.library("vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so", section=(".nv_fatbin", fatbin("sm_80", "compute_80")))
+    stack.library("vllm/vllm_flash_attn/_vllm_fa3_C.abi3.so", section=(".nv_fatbin", fatbin("sm_90a")))
+    expect(stack.check("kernels", **A100), "pass")
+    expect(stack.check("kernels", **H100), "warn", "_vllm_fa2_C has only PTX for sm_90", "CUDA 12.9")
+    expect(stack.check("kernels", family="cuda", architectures=["12.0"]), "fail", "_C has no code for sm_120")
+    expect(stack.check("kernels", family="cuda"), "warn", "_C: sm_80 sm_90a", "--target")
+
+
+@pytest.mark.parametrize(
+    ("entry", "devices"),
+    [("sm_80", [80, 86]), ("sm_86", [86]), ("compute_86", [86, 90, 100, 103, 120]), ("compute_90a", [90])]
+    + [(f"{kind}_100f", [100, 103]) for kind in ("sm", "compute")],
+)
+def test_where_code_runs(entry, devices):
+    ((code,),) = kernels.modules_in(fatbin(entry), 0, 1000)
+    assert [device for device in (75, 80, 86, 90, 100, 103, 120) if code.runs_on(device)] == devices
+
+
+def test_the_driver_that_ptx_needs():
+    found = [kernels.cuda_for_ptx(version) for version in [(7, 8), (8, 4), (8, 7), (8, 8), (9, 0)]]
+    assert found == ["11.8", "12.4", "12.8", "12.9", "13.0"]
+
+
+@given(st.binary(max_size=200), st.integers(0, 88))
+def test_a_damaged_fat_binary_hides_nothing_before_it(noise, cut):
+    content = fatbin("sm_80") + fatbin("sm_90")[:cut] + noise
+    assert str(next(kernels.modules_in(content, 0, 10**6))[0]) == "sm_80"
+    assert len(list(kernels.modules_in(content, 0, 10**6))) <= len(content) // 16
+
+
+def test_a_truncated_library_has_no_sections(stack):
+    path = stack.library("whole.so", "int puts(const char*); void f() { puts(0); }")
+    with elf.opened(path) as library:
+        assert ("puts" in library.undefined(), library.needed()) == (True, ["libc.so.6"])
+    content = path.read_bytes()
+    for size in (0, 7, 64, len(content) - 1):
+        path.write_bytes(content[:size])
+        with elf.opened(path) as library:
+            assert library.needed() == []
+
+
+def test_rocm_kernels(stack):
+    stack.write("torch/__init__.py", "class _C:\n    _cuda_getArchFlags = lambda: 'gfx90a gfx942'")
+    stack.library("vllm/_C.abi3.so", section=(".hip_fatbin", b"hipv4-amdgcn-amd-amdhsa--gfx942\0"))
+    expect(stack.check("kernels", **ROCM), "pass", "_C: gfx942")
+    expect(stack.check("kernels", family="rocm", architectures=["gfx90a"]), "fail", "_C has no code for gfx90a")
+    expect(stack.check("kernels", family="rocm", architectures=["gfx1103"]), "fail", "torch has no code for gfx1103")
+
+
+def test_the_compilers(stack):
+    expect(stack.check("compiler", **A100, ours=False, env={"PATH": "/none"}), "fail", "gcc is missing")
+    broken = stack.write("cc", "#!/bin/sh\necho 'fatal error: Python.h: No such file' >&2; exit 1")
+    expect(stack.check("compiler", **A100, env={"CC": broken}), "fail", "Python.h: No such file")
+    expect(stack.check("compiler", **A100, env={"CXX": "/no/g++"}), "fail", "g++ is missing")
+
+
+def test_missing_cuda_tools_fail_unless_vllm_can_do_without(stack):
+    env = {"CUDA_HOME": stack.site / "cuda"}
+    stack.write("flashinfer/__init__.py", "")
+    stack.write("vllm/envs.py", "VLLM_USE_FLASHINFER_SAMPLER = None")
+    expect(stack.check("nvcc", **A100, env=env), "fail", "cuda/bin/nvcc is missing")
+    expect(stack.check("nvcc", **A100, env=env, ours=False), "warn", "nvcc is missing")
+    expect(stack.check("flashinfer-jit", **A100, env=env, ours=False), "skip")
+    stack.write("vllm/envs.py", "VLLM_USE_FLASHINFER_SAMPLER = True")
+    expect(stack.check("nvcc", **A100, env=env, ours=False), "fail", "nvcc is missing")
+    stack.write("cuda/bin/nvcc", "#!/bin/sh\n")
+    expect(stack.check("cuobjdump", **A100, env=env), "fail", "cuobjdump is missing")
+    stack.write("cuda/bin/cuobjdump", "#!/bin/sh\n")
+    expect(stack.check("cuobjdump", **A100, env=env), "fail", "does not list")
+
+
+def test_a_failed_jit_build_is_quoted_without_ninjas_noise(stack):
+    said = "Ninja build failed\n" + "nvcc -Werror " * 99 + "\n/usr/bin/ld: cannot find -lcuda: No such file\n"
+    stack.write("flashinfer/__init__.py", "")
+    source = f"class gen_page_module:\n  name = 'page'\n  def build_and_load(self): raise RuntimeError({said!r})"
+    stack.write("flashinfer/page.py", source)
+    check = stack.check("flashinfer-jit", **H100)
+    expect(check, "fail", "cannot find -lcuda", "lib64/stubs")
+    assert "Werror" not in check.detail
+
+
+def test_deep_gemm(stack):
+    bundled = H100 | {"deep_gemm": "bundled"}
+    expect(stack.check("deep-gemm", **bundled), "fail", "neither vLLM nor the image")
+    stack.write("vllm/third_party/deep_gemm/__init__.py", "__version__ = '2.8.0'\ndef fp8_gemm_nt(): ...")
+    expect(stack.check("deep-gemm", **bundled), "pass", "vllm.third_party.deep_gemm 2.8.0")
+    expect(stack.check("deep-gemm", **bundled, env={"VLLM_USE_DEEP_GEMM": "0"}), "warn", "turns it off")
+    assert not stack.probe("static", "deep-gemm", **H100).checks
+    stack.write("deep_gemm/__init__.py", "assert None is not None, 'no CUDA home'")
+    expect(stack.check("deep-gemm", **bundled), "fail", "`import deep_gemm`", "no CUDA home")
+    expect(stack.check("deep-gemm", **H100, ours=False, deep_gemm=None), "warn", "no CUDA home")
+
+
+DEEP_GEMM_WRAPPER = """
+import importlib.util
+_gemm_impl = _masked_impl = None
+def has_deep_gemm():
+    return importlib.util.find_spec("deep_gemm") is not None
+def _lazy_init():
+    global _gemm_impl, _masked_impl
+    import deep_gemm
+    _gemm_impl = getattr(deep_gemm, "fp8_gemm_nt", None)
+    _masked_impl = getattr(deep_gemm, "masked", None) or getattr(deep_gemm, "masked_as_it_was", None)
+"""
+
+
+@pytest.mark.parametrize(
+    ("package", "names", "status", "said"),
+    [
+        ("deep_gemm", "masked_as_it_was = get_num_sms = set_num_sms", "pass", "vLLM finds all 4 functions"),
+        ("deep_gemm", "get_num_sms = set_num_sms", "fail", "looks up: masked, masked_as_it_was"),
+        ("deep_gemm", "masked = get_num_sms", "fail", "looks up: set_num_sms"),
+        ("vllm/third_party/deep_gemm", "masked = get_num_sms = set_num_sms", "fail", "does not look for it there"),
+    ],
+)
+def test_vllm_itself_looks_deep_gemm_up(stack, package, names, status, said):
+    stack.write("vllm/utils/__init__.py", "")
+    stack.write("vllm/utils/deep_gemm.py", DEEP_GEMM_WRAPPER)
+    stack.write("vllm/platforms/__init__.py", "")
+    stack.write("vllm/platforms/cuda.py", "DeviceCapability = slice\nclass NonNvmlCudaPlatform: ...")
+    stack.write(f"{package}/__init__.py", f"fp8_gemm_nt = {names} = print")
+    expect(stack.check("deep-gemm", **H100 | {"deep_gemm": "bundled"}), status, said)
+
+
+def test_a_plug_in_that_every_model_imports(stack):
+    stack.write("vllm/model_executor/layers/fused_moe/__init__.py", "import nixl_ep")
+    stack.write("nixl_ep.py", "raise ImportError('libcudart.so.12: cannot open shared object file')")
+    vllm, image = stack.probe("static", "vllm", "decode-image").checks
+    expect(vllm, "fail", "libcudart.so.12", "provides this library")
+    expect(image, "skip", "`vllm` failed")
+
+
+@pytest.mark.parametrize(
+    ("simple", "configured", "status"),
+    [
+        ("openxla", "openxla", "pass"),
+        ("inductor", "openxla", "fail"),
+        ("eager", "inductor", "fail"),
+        ("eager", "", "fail"),
+    ],
+)
+def test_tpu_backends(stack, simple, configured, status):
+    platform = f"class current_platform:\n  is_tpu = lambda: True\n  simple_compile_backend = {simple!r}"
+    stack.write("vllm/platforms.py", platform)
+    config = (
+        f"def VllmConfig(compilation_config):\n  compilation_config.backend = {configured!r}\n  raise OSError('chip')"
+    )
+    stack.write("vllm/config.py", f"class CompilationConfig:\n  backend = ''\n{config}")
+    expect(stack.check("tpu-backend", family="tpu"), status, configured and f"simple_compile_backend is {simple}")
+
+
+def test_a_tpu_compiler_that_is_wrong(stack):
+    stack.write("jax/numpy.py", "array = list")
+    stack.write("jax/__init__.py", "import array\njit = lambda function: lambda x: array.array('f', x)")
+    expect(stack.check("tpu-compile", family="tpu"), "fail", "computed [1.0, 2.0]")
+
+
+def test_media_is_optional_until_it_is_needed(stack):
+    for kind in ("audio", "image"):
+        source = f"class {kind.title()}MediaIO:\n  def load_bytes(self, _): raise ImportError('no codec')"
+        stack.write(f"vllm/multimodal/{kind}.py", source + "\nAudioResampler = None")
+        expect(stack.check(f"decode-{kind}", ours=False), "warn", "no codec")
+        expect(stack.check(f"decode-{kind}", ours=False, needs=[kind]), "fail", "no codec")
+
+
+def test_a_check_whose_code_has_moved_does_not_pass(stack):
+    shutil.rmtree(stack.site / "vllm/multimodal")
+    expect(stack.check("decode-image"), "fail", "has none of", "Upgrade drydock")
+
+
+def test_a_tpu_build_has_helper_extensions_but_no_kernels(stack):
+    stack.library("vllm/spinloop.abi3.so")
+    expect(stack.check("extensions", family="tpu"), "pass", "1 of")
