@@ -6,13 +6,13 @@ import pkgutil
 from invoke.collection import Collection
 from invoke.tasks import Task
 
-from drydock.cli import tasks
+from drydock.cli import commands
 
 
 def _collect() -> Collection:
     collection = Collection()
-    for found in pkgutil.iter_modules(tasks.__path__):
-        for value in vars(importlib.import_module(f"{tasks.__name__}.{found.name}")).values():
+    for found in pkgutil.iter_modules(commands.__path__):
+        for value in vars(importlib.import_module(f"{commands.__name__}.{found.name}")).values():
             if isinstance(value, Task):
                 collection.add_task(value)
     return collection

@@ -1,8 +1,5 @@
-"""`ci-plan`, `ci-login` and `ci-output`: the release workflow's own steps."""
-
 from __future__ import annotations
 
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -48,28 +45,3 @@ def ci_plan(
     rows = [(each.target, *map(",".join, (each.build_runner, each.smoke_runner, each.recipes))) for each in plans]
     shown = table(["target", "built on", "smoked on", "recipes"], rows)
     return Outcome({"targets": [asdict(each) for each in plans]}, [shown])
-
-
-@command(uses_cache=False, repo=_REPO)
-def ci_login(_ws: Workspace, repo: str = "") -> Outcome:
-    """Log a GitHub Actions job in to a registry, with REGISTRY_USERNAME and REGISTRY_PASSWORD.
-
-    The login lasts as long as the job, and needs no engine. With no password, the runner's own logins apply.
-    """
-    from drydock import github
-
-    stored = github.log_in(repo)
-    text = "Stored the login for this job." if stored else "No password was given, so the runner's own logins apply."
-    return Outcome({"stored": bool(stored)}, [text])
-
-
-@command(uses_cache=False)
-def ci_output(_ws: Workspace) -> Outcome:
-    """Make a command's JSON, read from stdin, the outputs of a GitHub Actions step.
-
-    For example: drydock push --image cuda-a100 --json | drydock ci-output
-    """
-    from drydock import github
-
-    outputs = github.set_outputs("" if sys.stdin.isatty() else sys.stdin.read())
-    return Outcome(dict(outputs), [f"{name}: {value}" for name, value in outputs.items()])

@@ -1,12 +1,8 @@
-"""render, build and base."""
-
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.errors import InputError
 from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
@@ -15,44 +11,6 @@ if TYPE_CHECKING:
 
 TARGET = "One target, a comma list, or all."
 BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
-
-
-@command(
-    uses_cache=False,
-    target=TARGET,
-    check="Write nothing, and exit 1 if a Containerfile is out of date.",
-    context="Write a whole build context, wheels included, into this new folder.",
-    base=f"With --context: {BASE}",
-)
-def render(ws: Workspace, target: str = "", check: bool = False, context: str = "", base: str = "") -> Outcome:
-    """Write a target's Containerfile.
-
-    It goes beside target.toml. This needs no lock, no engine and no network, except with --context.
-    """
-    from drydock.runtime.render import containerfile_path, update
-
-    targets = ws.project.targets(target)
-    if context:
-        from drydock.builder import write_context
-
-        if check or len(targets) > 1:
-            raise InputError("--context takes one target, and no --check.")
-        with ws.using_cache():
-            write_context(ws, targets[0], Path(context).absolute(), base)
-        return Outcome({"context": context}, [f"Wrote a build context to {context}"])
-    if base:
-        raise InputError("--base goes with --context.", "To change the Containerfile's base, edit target.toml.")
-    rows = [
-        {
-            "name": one.name,
-            "path": str(containerfile_path(ws.project, one).relative_to(ws.project.root)),
-            "changed": update(ws.project, one, ws.project.lock(one.name), write=not check),
-        }
-        for one in targets
-    ]
-    changed = "is out of date. Run `drydock render`" if check else "written"
-    lines = [f"{row['path']} {changed if row['changed'] else 'is current'}" for row in rows]
-    return Outcome({"targets": rows}, lines, int(check and any(row["changed"] for row in rows)))
 
 
 @command(
@@ -114,20 +72,6 @@ def build(
         results.append(_built(ws, step.build(ws, one, replace(options, lock=lock))))
     data = [result.data for result in results]
     return Outcome(data[-1] | {"builds": data}, [line for result in results for line in result.show])
-
-
-@command(mirror="A Debian mirror (DRYDOCK_DEBIAN_MIRROR).", platform="linux/amd64 or linux/arm64. Default: the host's.")
-def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
-    """Bootstrap a Debian base, for a host that reaches no image registry.
-
-    Needs mmdebstrap and a Debian mirror. Targets on the default base then use it, unless their lock fixes a digest.
-    """
-    from drydock.runtime.base import bootstrap
-    from drydock.settings import setting
-
-    image = bootstrap(ws, setting("DEBIAN_MIRROR", mirror) or "", platform)
-    ws.report.info("A target that was built on an earlier bootstrap moves to this one with `lock --upgrade base`.")
-    return Outcome({"image": image}, [image])
 
 
 def _built(ws: Workspace, info: BuildInfo) -> Outcome:

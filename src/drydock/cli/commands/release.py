@@ -1,5 +1,3 @@
-"""`release`."""
-
 from __future__ import annotations
 
 from dataclasses import asdict

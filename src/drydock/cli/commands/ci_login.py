@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from drydock.cli.command import Outcome, command
+
+if TYPE_CHECKING:
+    from drydock.workspace import Workspace
+
+_REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on ghcr.io."
+
+
+@command(uses_cache=False, repo=_REPO)
+def ci_login(_ws: Workspace, repo: str = "") -> Outcome:
+    """Log a GitHub Actions job in to a registry, with REGISTRY_USERNAME and REGISTRY_PASSWORD.
+
+    The login lasts as long as the job, and needs no engine. With no password, the runner's own logins apply.
+    """
+    from drydock import github
+
+    stored = github.log_in(repo)
+    text = "Stored the login for this job." if stored else "No password was given, so the runner's own logins apply."
+    return Outcome({"stored": bool(stored)}, [text])

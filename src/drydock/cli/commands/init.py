@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from drydock.cli.command import Outcome, command
+
+if TYPE_CHECKING:
+    from drydock.workspace import Workspace
+
+
+@command(uses_cache=False, target="The shipped targets to start with: one, a comma list, or all (the default).")
+def init(ws: Workspace, target: str = "all") -> Outcome:
+    """Start a project in this folder.
+
+    Writes the shipped targets and recipes, tasks.py and the release workflow. It overwrites nothing.
+    """
+    from drydock.project import init as step
+
+    started = step.init(Path.cwd(), target)
+    lines = [*(f"wrote {name}" for name in started.written), *(f"kept  {name}" for name in started.kept)]
+    lines += ["", "Next: `drydock targets`, then `drydock build --target NAME`."]
+    lines += ["The workflow installs drydock from the repository variable DRYDOCK_REQUIREMENT: set it first."]
+    return Outcome(asdict(started), lines)

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from drydock.cli.command import Outcome, command
+from drydock.errors import InputError
+
+if TYPE_CHECKING:
+    from drydock.workspace import Workspace
+
+TARGET = "One target, a comma list, or all."
+BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
+
+
+@command(
+    uses_cache=False,
+    target=TARGET,
+    check="Write nothing, and exit 1 if a Containerfile is out of date.",
+    context="Write a whole build context, wheels included, into this new folder.",
+    base=f"With --context: {BASE}",
+)
+def render(ws: Workspace, target: str = "", check: bool = False, context: str = "", base: str = "") -> Outcome:
+    """Write a target's Containerfile.
+
+    It goes beside target.toml. This needs no lock, no engine and no network, except with --context.
+    """
+    from drydock.runtime.render import containerfile_path, update
+
+    targets = ws.project.targets(target)
+    if context:
+        from drydock.builder import write_context
+
+        if check or len(targets) > 1:
+            raise InputError("--context takes one target, and no --check.")
+        with ws.using_cache():
+            write_context(ws, targets[0], Path(context).absolute(), base)
+        return Outcome({"context": context}, [f"Wrote a build context to {context}"])
+    if base:
+        raise InputError("--base goes with --context.", "To change the Containerfile's base, edit target.toml.")
+    rows = [
+        {
+            "name": one.name,
+            "path": str(containerfile_path(ws.project, one).relative_to(ws.project.root)),
+            "changed": update(ws.project, one, ws.project.lock(one.name), write=not check),
+        }
+        for one in targets
+    ]
+    changed = "is out of date. Run `drydock render`" if check else "written"
+    lines = [f"{row['path']} {changed if row['changed'] else 'is current'}" for row in rows]
+    return Outcome({"targets": rows}, lines, int(check and any(row["changed"] for row in rows)))
