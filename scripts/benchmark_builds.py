@@ -1,4 +1,4 @@
-"""Times packed builds of cuda-a100 against the conventional way. docs/performance.md has the method."""
+"""Times packed builds of cuda-a100 against the conventional way. docs/concepts/performance.md has the method."""
 
 import argparse
 import json

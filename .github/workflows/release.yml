@@ -1,4 +1,4 @@
-# Releases each target through release-target.yml. Set-up: docs/github-actions.md in drydock's repository.
+# Releases each target through release-target.yml. Set-up: docs/guides/github-actions.md in drydock's repository.
 name: Release
 
 on:
