@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,10 @@ from tests.support import bed
 from tests.support.cli import Drydock
 from tests.support.hub import hub  # noqa: F401
 from tests.support.tiny import tiny, tiny_index, tiny_original  # noqa: F401
+
+# Many CI images turn bytecode off, and every process that a test starts would then compile drydock again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -43,6 +43,7 @@ def docker():
 
 @dataclass
 class AsUser(Drydock):
+    separate: bool = True
     prefix: tuple = ()
     python: str = sys.executable
 
@@ -78,7 +79,7 @@ def rootless(original):
             env |= {"LD_LIBRARY_PATH": str(folder / "python/lib"), "USER": USER, "LOGNAME": USER}
         try:
             copy_base([*prefix, "podman", "load"], env)
-            yield AsUser(home / "project", env, tuple(prefix), python)
+            yield AsUser(home / "project", env, prefix=tuple(prefix), python=python)
         finally:
             # The second ends podman's pause process.
             for words in (["rmi", "--all", "--force"], ["system", "migrate"]):

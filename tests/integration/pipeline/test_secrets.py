@@ -51,6 +51,7 @@ def test_no_secret_reaches_a_layer_log_manifest_or_process_list(tiny, hub, tmp_p
         tiny.env |= {"HF_TOKEN": TOKEN, "REGISTRY_AUTH_FILE": str(tmp_path / "auth.json")}
         tiny.env |= {"DRYDOCK_INDEX_VENDOR_USERNAME": "me", "DRYDOCK_INDEX_VENDOR_PASSWORD": INDEX_PASSWORD}
         shutil.rmtree(tiny.folder / "manifests")
+        tiny.separate = True  # Its own command line, and what its libraries log, are searched too.
         with process_lists() as seen:
             runs = [tiny("lock", "--target", "tiny")]
             runs.append(tiny("release", "--target", "tiny", "--bake", "gated", "--repo", f"{registry}/x", "--json"))

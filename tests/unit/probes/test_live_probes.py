@@ -15,7 +15,7 @@ from drydock.serving.run_probe import read_checks
 from tests.support import bed
 from tests.support.serving import model_folder
 
-STANDIN = bed.ROOT / "tests/support/standin"
+STANDIN = bed.ROOT / "tests/support/fakes"
 
 
 def probe(name, settings, path=STANDIN / "torch-2.10.0"):
