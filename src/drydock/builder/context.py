@@ -6,8 +6,8 @@ from pathlib import Path
 
 import installer
 
-from drydock.builder import plan
 from drydock.builder.overlay import Overlay
+from drydock.packer import plan
 from drydock.project.target import Target
 from drydock.runtime.context import IN_IMAGE, link, make_room, write
 from drydock.workspace import Workspace

@@ -8,16 +8,17 @@ from pathlib import Path
 
 from drydock import __version__, build_records, images, oci
 from drydock.attachments.signing import trust_from
-from drydock.builder import inventory, origin, plan, prune
+from drydock.builder import origin, prune
 from drydock.builder.context import add_wheels
 from drydock.builder.overlay import overlay
-from drydock.builder.pack import pack_layers
 from drydock.engine import transfer
 from drydock.errors import CheckError, InputError, one_of
 from drydock.indexes.fetch import fetch_wheels
 from drydock.lock import ensure_lock
 from drydock.oci import Compression
 from drydock.oci.cosign import Trust
+from drydock.packer import inventory, plan
+from drydock.packer.pack import pack_layers
 from drydock.project.build_info import Base, Builder, BuildInfo, BuiltWheel, Layer, RuntimeStage
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target

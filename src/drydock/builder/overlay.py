@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drydock import oci
-from drydock.builder import plan
 from drydock.indexes.fetch import fetch_wheels
 from drydock.oci import Compression
 from drydock.oci.store import Store
 from drydock.oci.tar import TarWriter
+from drydock.packer import plan
 from drydock.project.build_info import INPUTS_PATH, Inputs
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target

@@ -12,13 +12,13 @@ import zstandard
 from isal import isal_zlib
 
 from drydock import oci
-from drydock.builder import inventory
-from drydock.builder.plan import Group
 from drydock.engine import Engine, RunSpec
 from drydock.errors import CheckError, HostError
 from drydock.oci import Compression
 from drydock.oci.store import ZSTD_LEVEL, Store
 from drydock.oci.tar import TarWriter
+from drydock.packer import inventory
+from drydock.packer.plan import Group
 from drydock.runtime.in_image import bytecode, install
 from drydock.schema import fingerprint
 from drydock.util import process

@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drydock.builder import layer, plan
 from drydock.oci.tar import TarWriter
+from drydock.packer import layer, plan
 from drydock.project.folder import Project
 from drydock.runtime.in_image import bytecode, entrypoint, install
 from tests.support import bed

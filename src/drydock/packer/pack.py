@@ -11,12 +11,12 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
 from drydock import oci
-from drydock.builder import layer, plan
 from drydock.engine import Engine
 from drydock.errors import HostError
 from drydock.indexes.fetch import fetch_wheels
 from drydock.oci import Compression
 from drydock.oci.store import Store
+from drydock.packer import layer, plan
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
 from drydock.runtime.stage import Runtime

@@ -1,0 +1,1 @@
+"""Turns wheels into image layers, with no engine in between."""
