@@ -98,10 +98,6 @@ def last_seam(text: str) -> int:
     return cut or start
 
 
-def has_prefix(line: str) -> bool:
-    return bool(_SEAM.match(line) or _SERVICE.match(line))
-
-
 def _after_prefixes(text: str, start: int) -> int:
     found = _PREFIXES.match(text, start)
     return found.end() if found else start

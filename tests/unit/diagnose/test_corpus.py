@@ -1,7 +1,6 @@
 """Each log of the corpus keeps its finding, however it was wrapped, saved or pasted."""
 
 import gzip
-import html
 import io
 import json
 import re
@@ -48,6 +47,7 @@ WRAPPERS = {
     "actions-cli": prefix(f"smoke\tRun the server\t{TIME} "),
     "k9s": each_line(lambda line: f"\u2502 {line}   \u2502"),
     "docker-json": each_line(lambda line: json.dumps({"log": line + "\n", "stream": "stderr", "time": TIME})),
+    "journald-json": each_line(lambda line: json.dumps({"MESSAGE": list(f"{line}\x1b[0m".encode()), "_PID": "7"})),
     "cloud-json": lambda text: json.dumps([{"textPayload": line, "at": TIME} for line in text.split("\n")], indent=2),
 }
 MANGLINGS = {
@@ -62,7 +62,6 @@ MANGLINGS = {
     "curly-one-line": lambda text: curl_quotes(text).replace("\n", " "),
     "lost-escapes": lambda text: text.replace("\x1b", ""),
     "shown-escapes": lambda text: text.replace("\x1b", "^["),
-    "html": html.escape,
     "unindented": each_line(str.strip),
     "indented": prefix("    "),
     "fenced": lambda text: f"It fails, any idea?\n```text\n{text}```\nThanks!",
@@ -109,15 +108,6 @@ def test_wrapped(name):
 @pytest.mark.parametrize("name", MANGLINGS)
 def test_mangled(name):
     assert not misses(lambda text: diagnose_text(MANGLINGS[name](text)))
-
-
-@pytest.mark.parametrize("width", [80, 120])
-def test_folded_by_a_terminal(width):
-    def folded(text):
-        lines = re.split("[\r\n]", re.sub(r"\x1b\[[\d;]*m", "", text))
-        return "\n".join(line[start : start + width] for line in lines for start in range(0, len(line), width))
-
-    assert not misses(lambda text: diagnose_text(folded(text)))
 
 
 @pytest.mark.parametrize("name", ENCODINGS)

@@ -203,6 +203,25 @@ def test_a_line_wrapped_by_a_terminal():
     assert ids(traceback("RuntimeError: CUDA error: no kernel ima\nge is available")) == ["gpu-architecture-not-built"]
 
 
+def test_lines_of_one_length_are_not_taken_for_wrapped_ones():
+    statistics = "".join(logged(f"Avg generation throughput: 2{n}.0 tokens/s", "INFO") for n in range(3))
+    finding = first(READY + statistics + "Segmentation fault (core dumped)\n")
+    assert (finding.id, finding.line) == ("segmentation-fault", 5)
+
+
+@pytest.mark.parametrize(
+    ("written", "quoted"),
+    [
+        ("x[0mask] and y[1m] took [10min]", "x[0mask] and y[1m] took [10min]"),
+        ("/get?a=1&amp;b=2", "/get?a=1&amp;b=2"),
+        ("\x1b[1;31mred\x1b[0m ^[[2Kplain", "red plain"),
+        ("[1;31mpasted[0;0m text", "pasted text"),
+    ],
+)
+def test_only_colours_are_taken_out_of_a_message(written, quoted):
+    assert first(f"TypeError: {written}").evidence == f"TypeError: {quoted}"
+
+
 def test_a_crash_is_reported_after_a_restart():
     assert "came up later" in first(fatal(OOM) + WRAPPER + version("0.19.1") + READY + request(200)).cause
 
