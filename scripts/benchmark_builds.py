@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import uv
 
@@ -22,9 +23,9 @@ from drydock.util import disk
 from drydock.util.cache import Cache
 from drydock.util.progress import Reporter
 from drydock.workspace import Workspace
-from scripts import host
-from tests.support import bed
+from scripts import host, services
 
+ROOT = Path(__file__).parent.parent
 TARGET, OLD, NEW = "cuda-a100", "0.19.0", "0.19.1"
 GOALS = {
     "cold_speedup": ("at least", 3),
@@ -62,15 +63,15 @@ class Benchmark:
 
     @contextmanager
     def registry(self):
-        with bed.registry(self.folder / "registry") as address:
+        with services.registry(self.folder / "registry") as address:
             yield f"{address}/vllm"
         shutil.rmtree(self.folder / "registry")
 
     def project(self, version):
         """The committed target at this vLLM. Locking again keeps every pin that it can."""
         project = Project(self.folder / version)
-        shutil.copytree(bed.ROOT / "images" / TARGET, project.target_folder(TARGET))
-        shutil.copytree(bed.ROOT / "models", project.root / "models")
+        shutil.copytree(ROOT / "images" / TARGET, project.target_folder(TARGET))
+        shutil.copytree(ROOT / "models", project.root / "models")
         path = project.target_folder(TARGET) / "target.toml"
         path.write_text(path.read_text().replace(f'"{NEW}"', f'"{version}"'))
         host.drydock("lock", "--target", TARGET, cwd=project.root, stdout=sys.stderr)

@@ -7,8 +7,7 @@ from pathlib import Path
 from drydock import build_records
 from drydock.util.progress import Reporter
 from drydock.workspace import Workspace
-from scripts import host
-from tests.support import bed
+from scripts import host, services
 
 TARGET = "cuda-a100"
 
@@ -25,7 +24,7 @@ def main():
         step("build", "--target", TARGET)
         step("weights", "--model", "smollm2")
         step("smoke", "--image", TARGET, "--model", "smollm2")
-        with bed.registry(folder) as registry:
+        with services.registry(folder) as registry:
             step("push", "--image", TARGET, "--repo", f"{registry}/vllm")
     build = build_records.latest(ws, TARGET)
     shown = build.model_dump(mode="json", exclude={"layers", "inventory", "smoke", "runtime"}, exclude_defaults=True)

@@ -6,7 +6,7 @@ import sys
 
 from drydock.engine import Engine
 from drydock.project.target import DEFAULT_BASE
-from tests.support import bed
+from scripts import services
 
 
 def drydock(*words, **options):
@@ -20,16 +20,16 @@ def drydock(*words, **options):
 def prepare(folder):
     """Returns the base to build on. Settings go into this process's environment and nowhere else."""
     engine = Engine.find(os.environ.get("DRYDOCK_ENGINE"))
-    base = os.environ.get("DRYDOCK_BASE") or (bed.BASE if engine.inspect(bed.BASE) else DEFAULT_BASE)
+    base = os.environ.get("DRYDOCK_BASE") or (services.BASE if engine.inspect(services.BASE) else DEFAULT_BASE)
     if not engine.inspect(base) and (
-        base == bed.BASE or engine.call("pull", base, timeout=900, check=False).returncode
+        base == services.BASE or engine.call("pull", base, timeout=900, check=False).returncode
     ):
         print(f"{base} can't be pulled, so a base is bootstrapped.", file=sys.stderr)
         drydock("base", stdout=sys.stderr)
-        base = bed.BASE
+        base = services.BASE
     runs = not engine.call("run", "--rm", "--network=none", base, "true", check=False).returncode
     if not runs and engine.name == "podman":
-        settings = bed.containers_conf(folder)
+        settings = services.containers_conf(folder)
         os.environ["CONTAINERS_CONF"] = str(settings)
         print(f"podman can't run a container as it is set up. This run uses:\n{settings.read_text()}", file=sys.stderr)
     if base != DEFAULT_BASE:

@@ -5,7 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.support import bed
+from scripts import services
+from tests.support import TOOLS
 from tests.support.cli import Drydock
 from tests.support.hub import hub  # noqa: F401
 from tests.support.tiny import tiny, tiny_index, tiny_original  # noqa: F401
@@ -26,10 +27,10 @@ def _environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("DRYDOCK_", "GITHUB_"))]:
             patch.delenv(name)
-        patch.setenv("CONTAINERS_CONF", str(bed.containers_conf(tmp_path_factory.mktemp("podman"))))
-        patch.setenv("PATH", f"{os.environ['PATH']}:{bed.TOOLS}")
+        patch.setenv("CONTAINERS_CONF", str(services.containers_conf(tmp_path_factory.mktemp("podman"))))
+        patch.setenv("PATH", f"{os.environ['PATH']}:{TOOLS}")
         patch.setenv("DRYDOCK_ENGINE", "podman")
-        patch.setenv("DRYDOCK_BASE", bed.BASE)
+        patch.setenv("DRYDOCK_BASE", services.BASE)
         yield
 
 
@@ -54,5 +55,5 @@ def ws(drydock, tmp_path):
 @pytest.fixture(scope="session")
 def registry(tmp_path_factory):
     """host:port of a real registry. Each test takes a repository name of its own."""
-    with bed.registry(tmp_path_factory.mktemp("registry")) as address:
+    with services.registry(tmp_path_factory.mktemp("registry")) as address:
         yield address

@@ -8,7 +8,7 @@ import pytest
 
 from drydock.util.cache import Cache
 from drydock.workspace import default_cache
-from tests.support import bed
+from tests.support import ROOT
 from tests.support.cli import Drydock
 from tests.support.tiny import ensure_base
 
@@ -30,7 +30,7 @@ def stacks_cache():
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.is_relative_to(bed.ROOT / "tests/real"):
+        if item.path.is_relative_to(ROOT / "tests/real"):
             item.add_marker(pytest.mark.timeout(3600))
 
 
@@ -40,7 +40,7 @@ def real(_stacks_cache):
 
     @cache
     def built(name):
-        folder = bed.ROOT if (bed.ROOT / "images" / name).is_dir() else bed.ROOT / "tests/real/project"
+        folder = ROOT if (ROOT / "images" / name).is_dir() else ROOT / "tests/real/project"
         drydock = Drydock(folder)
         drydock("build", "--target", name)
         return drydock

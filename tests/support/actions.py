@@ -1,6 +1,6 @@
 """Runs a workflow's own steps on this host: just enough of GitHub Actions for drydock's workflows.
 
-Each job gets a fresh clone, temporary folder and cache. Actions that need GitHub have stand-ins, and anything
+Each job gets a fresh clone, temporary folder and cache. Actions that need GitHub have fakes, and anything
 that this does not understand is an error, never a silent pass.
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.bed import ROOT
+from tests.support import ROOT
 
 WORKFLOWS = ROOT / ".github" / "workflows"
 

@@ -134,7 +134,7 @@ def key_pair(folder, name):
 
 
 def program(folder, name, source):
-    """A stand-in for another program. Put `folder` on PATH."""
+    """A fake for another program. Put `folder` on PATH."""
     folder.mkdir(exist_ok=True)
     (folder / name).write_text(f"#!{sys.executable}\n{source}")
     (folder / name).chmod(0o755)

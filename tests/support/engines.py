@@ -11,14 +11,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support import bed
+from scripts import services
+from tests.support import ROOT
 from tests.support.cli import Drydock
 
 USER = "drydock-test"
 
 
 def copy_base(load, env):
-    with subprocess.Popen(["podman", "save", bed.BASE], stdout=subprocess.PIPE) as save:
+    with subprocess.Popen(["podman", "save", services.BASE], stdout=subprocess.PIPE) as save:
         subprocess.run(load, stdin=save.stdout, env=os.environ | env, check=True, capture_output=True, cwd="/")
 
 
@@ -34,9 +35,32 @@ def short_folder():
 
 
 @contextmanager
+def _dockerd(folder):
+    """A Docker daemon of our own, with no bridge; yields the environment that reaches it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "daemon.json").write_text("{}")
+    argv = ["dockerd", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+    argv += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--pidfile={folder}/pid"]
+    argv += [f"--config-file={folder}/daemon.json", f"--host=unix://{folder}/sock"]
+    # The client that came with the daemon goes first: a newer one can't build without buildx.
+    env = {"DOCKER_HOST": f"unix://{folder}/sock", "DRYDOCK_ENGINE": "docker"}
+    (folder / "bin").mkdir(exist_ok=True)
+    if not (folder / "bin" / "docker").exists():
+        (folder / "bin" / "docker").symlink_to("/usr/bin/docker")
+    env["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
+
+    def answers():
+        return not subprocess.run(["docker", "info"], env=os.environ | env, capture_output=True).returncode
+
+    with services.daemon(argv, folder / "log"):
+        services.wait_until(answers, "dockerd")
+        yield env
+
+
+@contextmanager
 def docker():
     """Yields the environment that reaches a new Docker daemon, which has the base and nothing else."""
-    with short_folder() as folder, bed.dockerd(folder) as env:
+    with short_folder() as folder, _dockerd(folder) as env:
         copy_base(["docker", "load"], env)
         yield env
 
@@ -64,7 +88,7 @@ def rootless(original):
             "HOME": str(home),
             "XDG_RUNTIME_DIR": str(home / "run"),
             "DRYDOCK_CACHE": str(home / "cache"),
-            "CONTAINERS_CONF": str(bed.containers_conf(home)),
+            "CONTAINERS_CONF": str(services.containers_conf(home)),
             "CONTAINERS_STORAGE_CONF": str(home / "storage.conf"),
             **{f"XDG_{kind}_HOME": str(home / kind.lower()) for kind in ("DATA", "CONFIG", "CACHE")},
         }
@@ -89,7 +113,7 @@ def rootless(original):
 def _mounts(folder):
     """Python and the checkout may lie under root's home. A private mount shows them without opening that up."""
     words = ["unshare", "--mount", "--propagation=slave"]
-    for name, source in (("python", sys.base_prefix), ("venv", sys.prefix), ("checkout", bed.ROOT)):
+    for name, source in (("python", sys.base_prefix), ("venv", sys.prefix), ("checkout", ROOT)):
         (folder / name).mkdir()
         words += [
             "sh",

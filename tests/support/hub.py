@@ -140,7 +140,7 @@ class _HubHandler(_Handler):
     def _file(self, commit, entry, content, fault):
         hub = self.server.owner
         if large := entry.get("lfs"):
-            # As the Hub does, send a large file's reader on to a signed address on another host.
+            # As the Hub does, send a large file's reader on to a signed URL on another host.
             hub.content[path := f"/cdn/{large['oid']}/{entry['path']}"] = content
             location = f"{hub.cdn.origin.replace('127.0.0.1', 'localhost')}{path}?Signature=signed-secret"
             linked = {"X-Linked-Etag": f'"{large["oid"]}"', "X-Linked-Size": len(content)}

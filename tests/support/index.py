@@ -71,7 +71,7 @@ class Request:
 class Server:
     """Use it in a `with`. It serves `content` by path."""
 
-    login: tuple | None = None
+    credentials: tuple | None = None
     ranges: bool = True
     tls: object = None
     """A server's ssl context."""
@@ -219,7 +219,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         owner, path = self.server.owner, unquote(self.path.partition("?")[0])
         owner.requests.append(Request(path, self.headers["Range"], self.headers["Authorization"]))
-        expected = owner.login and f"Basic {base64.b64encode(':'.join(owner.login).encode()).decode()}"
+        expected = owner.credentials and f"Basic {base64.b64encode(':'.join(owner.credentials).encode()).decode()}"
         if expected and self.headers["Authorization"] != expected:
             return self._head(401, {"WWW-Authenticate": 'Basic realm="index"'})
         fault = owner._fault(path)

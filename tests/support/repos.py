@@ -1,4 +1,4 @@
-"""Small git repositories, and a git server on loopback that wants a login."""
+"""Small git repositories, and a git server on loopback that asks for credentials."""
 
 import base64
 import functools
@@ -79,7 +79,7 @@ def small_fork(site):
 
 
 def with_real_index(drydock):
-    """Build requirements come from the host's own index, and the stand-ins as if from a vendor's."""
+    """Build requirements come from the host's own index, and the fakes as if from a vendor's."""
     standins = drydock.env.pop("DRYDOCK_INDEX_DEFAULT")
     vendor = f'[indexes.standins]\nurl = "{standins}"\npackages = ["vllm", "torch"]\n'
     drydock.write("images/plain/target.toml", f'format = 1\nextends = "tiny"\n{vendor}')
@@ -97,11 +97,11 @@ def served(folder, password=None):
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
-            login = base64.b64decode(self.headers.get("Authorization", "Basic ").split(" ")[1]).decode()
-            server.logins.append(login)
+            offered = base64.b64decode(self.headers.get("Authorization", "Basic ").split(" ")[1]).decode()
+            server.credentials.append(offered)
             if server.failures:
                 self.send_error(server.failures.pop())
-            elif password and login.partition(":")[2] != password:
+            elif password and offered.partition(":")[2] != password:
                 self.send_response(401)
                 self.send_header("WWW-Authenticate", 'Basic realm="git"')
                 self.end_headers()
@@ -112,7 +112,7 @@ def served(folder, password=None):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
-        server.url, server.logins, server.failures = f"http://127.0.0.1:{server.server_port}", [], []
+        server.url, server.credentials, server.failures = f"http://127.0.0.1:{server.server_port}", [], []
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server

@@ -1,4 +1,4 @@
-"""Models for the stand-in server, which reads its behaviour from their config.json."""
+"""Models for the fake server, which reads its behaviour from their config.json."""
 
 import json
 import os
@@ -38,7 +38,7 @@ for _ in range(600):
 def model_files(fault=None, task="generate", **config):
     header = json.dumps({"model.norm.weight": {"dtype": "BF16", "shape": [64], "data_offsets": [0, 128]}}).encode()
     return {
-        "config.json": json.dumps(CONFIG | {"standin_fault": fault, "standin_task": task} | config).encode(),
+        "config.json": json.dumps(CONFIG | {"fake_fault": fault, "fake_task": task} | config).encode(),
         "model.safetensors": struct.pack("<Q", len(header)) + header + bytes(128),
     }
 

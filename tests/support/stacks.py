@@ -10,20 +10,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drydock.serving.run_probe import read_checks, supplied
-
-STANDIN = Path(__file__).parent / "fakes"
+from tests.support import FAKES
 
 
 @dataclass
 class Stack:
-    """A site-packages folder that starts as the stand-in vLLM and torch."""
+    """A site-packages folder that starts as the fake vLLM and torch."""
 
     ws: object
     root: Path
 
     def __post_init__(self):
         for name in ("vllm-0.19.1", "torch-2.10.0"):
-            shutil.copytree(STANDIN / name, self.site, dirs_exist_ok=True)
+            shutil.copytree(FAKES / name, self.site, dirs_exist_ok=True)
 
     @property
     def site(self):

@@ -1,4 +1,4 @@
-"""A project whose target `tiny` is a real image (Debian, conda's Python) around stand-in wheels."""
+"""A project whose target `tiny` is a real image (Debian, conda's Python) around fake wheels."""
 
 import fcntl
 import os
@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import bed
+from scripts import services
+from tests.support import FAKES
 from tests.support.cli import Drydock
 from tests.support.index import Index, make_wheel
 
-STANDIN = Path(__file__).parent / "fakes"
 TARGET = """\
 format = 1
 accelerator = "cpu"
@@ -40,13 +40,13 @@ def one_at_a_time():
 
 
 def ensure_base(drydock):
-    if subprocess.run(["podman", "image", "exists", bed.BASE]).returncode:
+    if subprocess.run(["podman", "image", "exists", services.BASE]).returncode:
         drydock("base")
 
 
-def standin_wheel(folder, name, version, source=None):
+def fake_wheel(folder, name, version, source=None):
     scripts = {"vllm": "vllm.entrypoints.cli.main:main"} if name == "vllm" else None
-    return make_wheel(folder, name, version, source or next(STANDIN.glob(f"{name}-*")), scripts=scripts)
+    return make_wheel(folder, name, version, source or next(FAKES.glob(f"{name}-*")), scripts=scripts)
 
 
 def clone(drydock, folder):
@@ -72,8 +72,8 @@ def clone(drydock, folder):
 def tiny_index(tmp_path_factory):
     """The index that `tiny` was locked against. Tests may add packages of their own names."""
     with Index() as index:
-        for source in sorted(STANDIN.glob("*-*")):
-            index.add(standin_wheel(tmp_path_factory.mktemp("wheel"), *source.name.rsplit("-", 1), source))
+        for source in sorted(FAKES.glob("*-*")):
+            index.add(fake_wheel(tmp_path_factory.mktemp("wheel"), *source.name.rsplit("-", 1), source))
         yield index
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from tests.support import bed
+from scripts import services
+from tests.support import ROOT
 from tests.support.images import SITE, add_awkward_wheels, build_info, files_above_runtime, in_image, store_of
 from tests.support.index import make_wheel
-from tests.support.tiny import TARGET, clone, standin_wheel
+from tests.support.tiny import TARGET, clone, fake_wheel
 
 BUILD = ("build", "--target", "tiny")
 
@@ -83,7 +84,7 @@ def test_build_info_is_read_from_the_image_and_fits_its_schema(tiny):
     done = tiny(*BUILD, "--json", env={"GITHUB_RUN_ID": "77", "GITHUB_RUN_ATTEMPT": "2"})
     assert done.stderr == ""
     info = build_info(json.loads(done.stdout))
-    jsonschema.validate(info, json.loads((bed.ROOT / "manifests/build-info.schema.json").read_text()))
+    jsonschema.validate(info, json.loads((ROOT / "manifests/build-info.schema.json").read_text()))
     assert info["digest"] == before["digest"]
     assert (info["project"]["clean"], info["project"]["remote"], info["ci_run"]["attempt"]) == (True, "https://h/r", 2)
     assert info["pins"] == {"vllm": "0.19.1", "torch": "2.10.0", "deep_gemm": "off"}
@@ -98,7 +99,7 @@ def test_a_bump_ships_only_what_changed_even_from_an_empty_cache(tiny, tiny_inde
     old = tiny.json(*BUILD)
     tiny("smoke", "--image", "tiny")
     tiny("push", "--image", "tiny", "--repo", repo)
-    tiny_index.add(standin_wheel(tmp_path, "vllm", "0.19.2"))
+    tiny_index.add(fake_wheel(tmp_path, "vllm", "0.19.2"))
     tiny.write("images/tiny/target.toml", TARGET.replace("0.19.1", "0.19.2"))
     assert "drydock lock" in tiny(*BUILD, status=1).stderr
     tiny("lock", "--target", "tiny")
@@ -150,7 +151,7 @@ def test_a_base_that_cannot_work_is_refused(tiny, tmp_path):
             assert words in tiny(*BUILD, "--base", name, status=2).stderr
         finally:
             subprocess.run(["podman", "rmi", name], capture_output=True)
-    assert "drydock base" in tiny(*BUILD, "--base", f"127.0.0.1:{bed.free_port()}/debian", status=3).stderr
+    assert "drydock base" in tiny(*BUILD, "--base", f"127.0.0.1:{services.free_port()}/debian", status=3).stderr
 
 
 def test_another_architecture_is_refused_before_any_download(drydock):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from drydock.engine import owner
-from tests.support import bed
+from scripts import services
 from tests.support.images import store_of
 from tests.support.index import make_wheel
 from tests.support.tiny import TARGET
@@ -55,7 +55,7 @@ def slow(tiny, tiny_index, tmp_path):
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_pack_is_finished_by_a_rerun(slow, sent, status):
     with slow.start(*BUILD) as child:
-        running = bed.wait_until(lambda: packing_containers(slow), "the packer's container")
+        running = services.wait_until(lambda: packing_containers(slow), "the packer's container")
         child.send_signal(sent)
         said = child.communicate()[1]
     assert child.returncode == status
@@ -69,7 +69,7 @@ def test_an_interrupted_pack_is_finished_by_a_rerun(slow, sent, status):
 
 def test_two_builds_share_a_cache_while_prune_waits(slow):
     with slow.start(*BUILD, "--json") as first, slow.start(*BUILD, "--json") as second:
-        bed.wait_until(lambda: packing_containers(slow), "the packer's container")
+        services.wait_until(lambda: packing_containers(slow), "the packer's container")
         assert "Waiting for other drydock commands" in slow("prune").stderr
         digests = {json.loads(child.communicate()[0])["digest"] for child in (first, second)}
     assert len(digests) == 1

@@ -1,4 +1,4 @@
-"""drydock as a stranger gets it: installed from a wheel or a git URL, and run in an empty folder."""
+"""drydock as a user gets it: installed from a wheel or a git URL, and run in an empty folder."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import uv
 
-from tests.support import bed
+from tests.support import ROOT
 from tests.support.cli import Drydock
 from tests.support.tiny import clone
 
@@ -32,10 +32,10 @@ def run(*argv, **options):
 def repository(tmp_path_factory):
     """The working tree as one commit."""
     folder = tmp_path_factory.mktemp("source")
-    listed = subprocess.check_output(["git", "ls-files", "-z", "-co", "--exclude-standard"], cwd=bed.ROOT, text=True)
-    for name in (name for name in listed.split("\0") if (bed.ROOT / name).is_file()):
+    listed = subprocess.check_output(["git", "ls-files", "-z", "-co", "--exclude-standard"], cwd=ROOT, text=True)
+    for name in (name for name in listed.split("\0") if (ROOT / name).is_file()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(bed.ROOT / name, folder / name)
+        shutil.copy(ROOT / name, folder / name)
     for words in (["init"], ["add", "."], ["commit", "-m", "drydock"]):
         run("git", "-c", "user.name=t", "-c", "user.email=t@example.com", *words, cwd=folder)
     return folder

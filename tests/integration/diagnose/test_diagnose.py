@@ -10,7 +10,7 @@ import pytest
 
 from drydock.diagnose import diagnose_container
 from drydock.engine.container import Container
-from tests.support import bed
+from scripts import services
 
 LOG = "starting\nOSError: [Errno 98] Address already in use\n"
 
@@ -52,7 +52,7 @@ def ran():
     container = Container("podman", f"diagnose-test-{uuid.uuid4().hex}")
 
     def run(*command):
-        argv = ["podman", "run", "--network=none", f"--name={container.name}", bed.BASE, *command]
+        argv = ["podman", "run", "--network=none", f"--name={container.name}", services.BASE, *command]
         subprocess.run(argv, capture_output=True, timeout=300)
         return container
 

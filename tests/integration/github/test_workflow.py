@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from drydock.oci.registry import resolve_digest
-from tests.support import bed, repos
+from scripts import services
 from tests.support import candidates as made
+from tests.support import repos
 from tests.support.actions import Run
+from tests.support.credentials import HTPASSWD, PASSWORD
 from tests.support.serving import model_files
-from tests.support.tiny import TARGET, standin_wheel
+from tests.support.tiny import TARGET, fake_wheel
 
-PASSWORD = "planted:registry-password"
-HTPASSWD = "ci:$2b$04$2CsvCPhKOE/Nq9x9Sw593umdldh9eCO2gvZXBU59DN/0lK/IGebGa"
 TOKEN = "hf_plantedPlantedPlanted"
 
 
@@ -24,7 +24,7 @@ def repo(tmp_path, monkeypatch):
     """The test itself is logged in. The runners are not."""
     (tmp_path / "htpasswd").write_text(HTPASSWD + "\n")
     auth = f"auth:\n  htpasswd:\n    realm: test\n    path: {tmp_path}/htpasswd"
-    with bed.registry(tmp_path / "registry", more=auth) as host:
+    with services.registry(tmp_path / "registry", more=auth) as host:
         login = {"auth": base64.b64encode(f"ci:{PASSWORD}".encode()).decode()}
         repos.write(tmp_path / "docker", {"config.json": json.dumps({"auths": {host: login}})})
         monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker"))
@@ -37,7 +37,7 @@ def new_run(tiny, repo, hub, tmp_path):
     hub.publish("acme/good", model_files())
     hub.gated["acme/good"] = TOKEN
     tiny.write("models/good.toml", 'format = 1\nrepository = "acme/good"\n')
-    wheel = standin_wheel(tiny.folder / "images/own", "vllm", "0.19.1")
+    wheel = fake_wheel(tiny.folder / "images/own", "vllm", "0.19.1")
     tiny.write(
         "images/own/target.toml", f'recipes = ["good"]\n{TARGET}[sources.vllm]\nwheel = "images/own/{wheel.name}"\n'
     )

@@ -12,7 +12,7 @@ from drydock.publish.rollback import RollbackOptions, rollback
 from drydock.publish.verify import VerifyOptions, verify
 from drydock.util.cache import Cache
 from drydock.workspace import Workspace
-from tests.support import bed
+from scripts import services
 from tests.support import candidates as made
 from tests.support import gateway as faults
 from tests.support.candidates import built, digest_of, pointed, pushed, released, tool
@@ -63,7 +63,7 @@ def test_a_registry_that_stalls_ends_in_status_3(drydock, ws, repo, proxy):
 
 def test_a_registry_that_is_not_there():
     with pytest.raises(HostError, match="Can't reach the registry"):
-        resolve_digest(f"127.0.0.1:{bed.free_port()}/vllm:x")
+        resolve_digest(f"127.0.0.1:{services.free_port()}/vllm:x")
 
 
 def test_a_bad_setting_is_named(monkeypatch, repo):
@@ -106,7 +106,7 @@ def interrupt(drydock, proxy, request, how, *words):
     rule = proxy.on(request, faults.stall, times=1)
     with drydock.start(*words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as child:
         try:
-            bed.wait_until(lambda: rule.hits or child.poll() is not None, request)
+            services.wait_until(lambda: rule.hits or child.poll() is not None, request)
             child.send_signal(how)
             _, said = child.communicate(timeout=50)
         finally:

@@ -1,4 +1,3 @@
-import base64
 import json
 import os
 import shutil
@@ -13,14 +12,11 @@ from drydock.oci.registry import pull_image, push_image, resolve_digest
 from drydock.oci.registry.credentials import find_login
 from drydock.oci.store import Store
 from drydock.util.cache import Cache
-from tests.support import bed
+from scripts import services
 from tests.support import candidates as made
 from tests.support.candidates import tool
+from tests.support.credentials import BASIC, HTPASSWD, PASSWORD
 from tests.support.gateway import gateway
-
-PASSWORD = "planted:registry-password"
-BASIC = base64.b64encode(f"ci:{PASSWORD}".encode()).decode()
-HTPASSWD = "ci:$2b$04$2CsvCPhKOE/Nq9x9Sw593umdldh9eCO2gvZXBU59DN/0lK/IGebGa"
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +26,7 @@ def private(tmp_path_factory):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
     (folder / "htpasswd").write_text(HTPASSWD + "\n")
     tls = f"  tls:\n    certificate: {folder}/server.pem\n    key: {folder}/server.pem"
-    with bed.registry(folder, tls, f"auth:\n  htpasswd:\n    realm: test\n    path: {folder}/htpasswd") as host:
+    with services.registry(folder, tls, f"auth:\n  htpasswd:\n    realm: test\n    path: {folder}/htpasswd") as host:
         yield host, authority.cert_pem.bytes()
 
 

@@ -1,4 +1,4 @@
-"""`release`, on a real engine and registry, with the stand-in server."""
+"""`release`, on a real engine and registry, with the fake server."""
 
 import json
 import subprocess
@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from drydock.oci.registry import resolve_digest
-from tests.support import bed
+from scripts import services
 from tests.support import candidates as made
 from tests.support.serving import model_files
 from tests.support.tiny import TARGET
@@ -99,5 +99,5 @@ def test_what_every_target_would_meet_stops_it_at_once(project, registry):
     before = files_of(project)
     assert "Did you mean good?" in project(*words, f"{registry}/x", "--model", "god", status=2).stderr
     assert "--no-promote" in project(*words, f"{registry}/x", "--no-promote", "--tag", "1", status=2).stderr
-    project(*words, f"127.0.0.1:{bed.free_port()}/x", status=3)
+    project(*words, f"127.0.0.1:{services.free_port()}/x", status=3)
     assert files_of(project) == before

@@ -7,8 +7,8 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tests.integration.oci.test_registry_logins import BASIC, HTPASSWD, PASSWORD
-from tests.support import bed
+from scripts import services
+from tests.support.credentials import BASIC, HTPASSWD, PASSWORD
 from tests.support.images import store_of
 from tests.support.index import Index, make_wheel
 from tests.support.serving import model_files
@@ -42,7 +42,10 @@ def test_no_secret_reaches_a_layer_log_manifest_or_process_list(tiny, hub, tmp_p
     hub.gated["acme/gated"] = TOKEN
     (tmp_path / "htpasswd").write_text(HTPASSWD + "\n")
     login = f"auth:\n  htpasswd:\n    realm: test\n    path: {tmp_path}/htpasswd"
-    with Index(login=("me", INDEX_PASSWORD)) as index, bed.registry(tmp_path / "registry", more=login) as registry:
+    with (
+        Index(credentials=("me", INDEX_PASSWORD)) as index,
+        services.registry(tmp_path / "registry", more=login) as registry,
+    ):
         index.add(make_wheel(tmp_path, "private", "1.0"))
         vendor = f'private = "1.0"\n[indexes.vendor]\nurl = "{index.url}"\npackages = ["private"]\n'
         tiny.write("images/tiny/target.toml", TARGET + vendor)

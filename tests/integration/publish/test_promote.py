@@ -15,7 +15,7 @@ from drydock.publish.push import attach_smoke
 from drydock.publish.rollback import RollbackOptions, rollback
 from drydock.publish.scan import ScanOptions
 from drydock.publish.verify import VerifyOptions, verify
-from tests.support import bed
+from scripts import services
 from tests.support import candidates as made
 from tests.support.candidates import digest_of, discovered, pointed, pushed, released, result, tags_in, tool
 from tests.support.cli import Drydock
@@ -118,7 +118,7 @@ def test_copies_with_every_attachment_and_mounts_within_one_registry(ws, repo, r
     reference = pushed(ws, repo)
     (tmp_path / "notes.txt").write_text("approved")
     tool("oras", "attach", "--plain-http", "--artifact-type=text/x.notes", reference, "notes.txt", cwd=tmp_path)
-    with bed.registry(tmp_path / "elsewhere") as elsewhere, gateway(elsewhere) as proxy:
+    with services.registry(tmp_path / "elsewhere") as elsewhere, gateway(elsewhere) as proxy:
         copy = str(promote(ws, reference, to=f"{proxy.host}/staging").reference)
         proxy.seen.clear()
         final = str(promote(ws, copy, to=f"{proxy.host}/production").reference)

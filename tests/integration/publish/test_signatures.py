@@ -136,7 +136,7 @@ def test_a_key_that_cannot_work_is_refused_at_once(keys, monkeypatch, tmp_path):
 
 
 def test_the_arguments_of_keyless_signing(tmp_path, monkeypatch):
-    """Keyless needs Sigstore's public services, so a stand-in records what cosign would have been asked."""
+    """Keyless needs Sigstore's public services, so a fake records what cosign would have been asked."""
     manual = {name: tool("cosign", name, "--help").stdout for name in ("sign-blob", "verify-blob")}
     bundle = json.dumps({"verificationMaterial": {"certificate": {}}, "messageSignature": {}})
     source = f"""import sys

@@ -12,7 +12,7 @@ from drydock.oci.registry.transfer import upload_image
 from drydock.pipeline.progress import Progress
 from drydock.project.build_info import RuntimeStage, runtime_tag
 from drydock.runtime import runtime_cache
-from tests.support import bed
+from scripts import services
 from tests.support import candidates as made
 from tests.support import gateway as faults
 
@@ -95,7 +95,7 @@ def test_a_missing_or_closed_repository_is_passed_over_and_an_unreachable_one_is
         proxy.on("/manifests/", faults.status(code))
         assert fetched(ws, repo, None) is None
     with pytest.raises(HostError, match="Can't reach"):
-        fetched(ws, f"127.0.0.1:{bed.free_port()}/vllm", None)
+        fetched(ws, f"127.0.0.1:{services.free_port()}/vllm", None)
 
 
 def test_a_stage_taken_without_trust_does_not_come_back(tiny, ws, repo, keys):

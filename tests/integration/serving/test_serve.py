@@ -1,4 +1,4 @@
-"""`serve` and its printed podman form, on a real engine, with the stand-in server."""
+"""`serve` and its printed podman form, on a real engine, with the fake server."""
 
 import json
 import re
@@ -10,7 +10,8 @@ from http.client import HTTPConnection
 
 import yaml
 
-from tests.support import bed
+from scripts import services
+from tests.support import ROOT
 from tests.support.serving import containers_of, model_folder
 
 
@@ -22,7 +23,7 @@ def complete(port, key=""):
 
 
 def test_it_serves_until_interrupted_and_keeps_the_key_out_of_sight(tiny, tmp_path):
-    port = bed.free_port()
+    port = services.free_port()
     words = ("serve", "--image", "tiny", "--model", model_folder(tmp_path / "m"), "--host-network", "--port", port)
     with tiny.start(*words, env={"VLLM_API_KEY": "planted-key"}) as child:
         try:
@@ -40,18 +41,20 @@ def test_it_serves_until_interrupted_and_keeps_the_key_out_of_sight(tiny, tmp_pa
 
 def test_a_crash_is_explained_and_its_log_kept(tiny, tmp_path):
     model = model_folder(tmp_path / "m", "dies")
-    done = tiny("serve", "--image", "tiny", "--model", model, "--host-network", "--port", bed.free_port(), status=1)
+    done = tiny(
+        "serve", "--image", "tiny", "--model", model, "--host-network", "--port", services.free_port(), status=1
+    )
     assert "KeyError: 'layers.0.mlp.gate_up_proj.weight'" in done.stderr
     assert "KeyError" in next(tiny.folder.glob("manifests/logs/serve-*/server.log")).read_text()
 
 
 def test_the_printed_podman_form_runs(tiny, tmp_path):
-    port, model = bed.free_port(), model_folder(tmp_path / "it's a $model, é:1")
+    port, model = services.free_port(), model_folder(tmp_path / "it's a $model, é:1")
     printed = tiny("serve", "--image", "tiny", "--model", model, "--host-network", "--port", port, "--print", "podman")
     script = re.sub(r"--name=\S+", f"--name=printed-{port}", printed.stdout)
     try:
         subprocess.run(["sh", "-c", script], check=True, capture_output=True)
-        bed.wait_until(lambda: bed.listening(port), "the server")
+        services.wait_until(lambda: services.listening(port), "the server")
         assert "Paris" in complete(port)
     finally:
         subprocess.run(["podman", "rm", "--force", "--time=0", f"printed-{port}"], capture_output=True)
@@ -69,8 +72,8 @@ def test_kubernetes_gets_the_image_by_digest_with_no_engine_and_no_download(tiny
 
 
 def test_gemma_4_on_two_a100s_gets_the_settings_that_are_known_to_work(tiny, tmp_path):
-    tiny.write("images/tiny/target.toml", (bed.ROOT / "images/cuda-a100/target.toml").read_text())
-    tiny.write("models/gemma-4-31b.toml", (bed.ROOT / "models/gemma-4-31b.toml").read_text())
+    tiny.write("images/tiny/target.toml", (ROOT / "images/cuda-a100/target.toml").read_text())
+    tiny.write("models/gemma-4-31b.toml", (ROOT / "models/gemma-4-31b.toml").read_text())
     env = {"HF_HUB_CACHE": tmp_path / "hub", "PATH": "/nonexistent"}
     printed = tiny("serve", "--image", "tiny", "--model", "gemma-4-31b", "--print", "podman", env=env)
     words = shlex.split(printed.stdout.replace("\\\n", ""))

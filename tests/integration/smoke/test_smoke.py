@@ -1,4 +1,4 @@
-"""`smoke` from the command line, on a real engine, with the stand-in server."""
+"""`smoke` from the command line, on a real engine, with the fake server."""
 
 import json
 import os
@@ -17,7 +17,8 @@ from drydock.serving import launch
 from drydock.smoke import run
 from drydock.smoke.live import Seen
 from drydock.smoke.rehearsal import Rehearsal
-from tests.support import bed, devices
+from scripts import services
+from tests.support import devices
 from tests.support.cli import Drydock
 from tests.support.serving import MEDIA, cached_model, containers_of, model_folder
 
@@ -107,7 +108,7 @@ def test_no_container_outlives_an_interrupted_run(tiny, tmp_path, sent):
     before = recorded(tiny)
     with tiny.start(*SMOKE, "--model", model_folder(tmp_path / "m", "hangs"), "--logs", tmp_path / "logs") as child:
         assert any(line.startswith("Starting") for line in child.stderr)
-        assert bed.wait_until(lambda: containers_of(child.pid), "the server")
+        assert services.wait_until(lambda: containers_of(child.pid), "the server")
         child.send_signal(sent)
         status = child.wait(120)
     if sent == signal.SIGKILL:

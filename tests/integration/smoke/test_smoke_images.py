@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support.bed import BASE
+from scripts.services import BASE
 from tests.support.hub import tiny_model, write_model
 from tests.support.layers import SITE, changed, having, image_of, smoke
 from tests.support.stacks import expect
-from tests.support.tiny import standin_wheel
+from tests.support.tiny import fake_wheel
 
 TOKEN = "hf_" + "aB3" * 11 + "x"
 
@@ -48,7 +48,7 @@ def test_a_check_that_the_host_kills_is_no_evidence(tiny):
 def plain(tiny, tmp_path):
     """What `pip install` leaves in a virtual environment that is not on PATH. It runs as root."""
     for name, version in (("vllm", "0.19.1"), ("torch", "2.10.0")):
-        standin_wheel(tmp_path / "wheels", name, version)
+        fake_wheel(tmp_path / "wheels", name, version)
     pip = f"$(echo {SITE}/../ensurepip/_bundled/pip-*)/pip"
     install = f"python -m venv --without-pip /app/.venv && /app/.venv/bin/python {pip} install --no-index /wheels/*"
     lines = ["USER root", "COPY . /wheels", f"RUN rm -r /opt/drydock {SITE}/* /opt/python/bin/vllm && {install}"]

@@ -13,7 +13,7 @@ from drydock.oci.reference import Repository
 from drydock.oci.registry.limits import check_layer_sizes
 from drydock.weights import bake, ensure_weights, layers, push_weights
 from drydock.weights import snapshot as snapshots
-from tests.support import bed
+from scripts import services
 from tests.support.hub import shard_name, tiny_model, write_model
 
 ID = "acme/Tiny"
@@ -31,7 +31,7 @@ def hashes(files):
 
 def seen_inside(find, env, mounts=(), options=()):
     script = f"{find} && ! touch new 2>/dev/null && test ! -e /hf/token && sha256sum *"
-    spec = RunSpec(bed.BASE, ["sh", "-c", script], env=env, mounts=mounts, user="54321:0", options=options)
+    spec = RunSpec(services.BASE, ["sh", "-c", script], env=env, mounts=mounts, user="54321:0", options=options)
     return {
         name: digest for digest, name in map(str.split, run("podman", "run", "--rm", *run_arguments(spec)).splitlines())
     }
@@ -185,5 +185,5 @@ def test_a_wrong_destination_shows_before_the_download(ws, hub, registry):
     with pytest.raises(InputError, match="--compression"):
         push_weights(ws, ws.project.model(ID), f"{registry}/x", "xz", "linux/amd64")
     with pytest.raises(HostError):
-        push_weights(ws, ws.project.model(ID), f"127.0.0.1:{bed.free_port()}/x", "zstd", "linux/amd64")
+        push_weights(ws, ws.project.model(ID), f"127.0.0.1:{services.free_port()}/x", "zstd", "linux/amd64")
     assert not hub.requests

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.support import bed
+from scripts import services
 from tests.support.images import in_image
 
 TARGET = "cuda-a100"
@@ -22,10 +22,10 @@ def test_it_is_pushed_whole(real, tmp_path):
     drydock = real(TARGET)
     built = drydock.json("build", "--target", TARGET)
     drydock("smoke", "--image", TARGET)
-    with bed.registry(tmp_path) as registry:
+    with services.registry(tmp_path) as registry:
         drydock("push", "--image", TARGET, "--repo", f"{registry}/vllm")
         reference = f"{registry}/vllm:0.19.1-{TARGET}-{built['digest'][7:19]}"
-        # crane's full validation reads only gzip, so skopeo is the stranger that hashes these zstd layers.
+        # crane's full validation reads only gzip, so skopeo is the client that hashes these zstd layers.
         subprocess.run(["crane", "validate", "--fast", "--remote", reference], check=True)
         copy = ["skopeo", "copy", "--src-tls-verify=false", "--preserve-digests", f"docker://{reference}", "oci:copy"]
         subprocess.run(copy, cwd=tmp_path, check=True)

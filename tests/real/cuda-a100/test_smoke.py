@@ -1,4 +1,4 @@
-"""The real A100 stack without a GPU: whole, broken in one way at a time, and as a stranger might have built it."""
+"""The real A100 stack without a GPU: whole, broken in one way at a time, and as someone else might have built it."""
 
 import json
 import re

@@ -4,12 +4,12 @@ from drydock.lock import toolchain_lock
 from drydock.project.folder import Project
 from drydock.runtime.stage import runtime_image
 from drydock.workspace import Workspace
-from tests.support import bed
+from tests.support import ROOT
 from tests.support.images import in_image
 
 
 def test_its_runtime_stage_compiles_for_hopper_and_can_have_forward_compatibility(stacks_cache):
-    ws = Workspace(Project(bed.ROOT), stacks_cache, engine_name="podman")
+    ws = Workspace(Project(ROOT), stacks_cache, engine_name="podman")
     target = ws.project.target("cuda-h100")
     target = target.model_copy(update={"cuda": target.cuda.model_copy(update={"forward_compatibility": True})})
     script = """

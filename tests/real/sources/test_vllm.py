@@ -12,7 +12,7 @@ from drydock.indexes.fetch import fetch_sdist
 from drydock.project.folder import Project
 from drydock.sources.content import unpack
 from drydock.workspace import Workspace
-from tests.support import bed, repos
+from tests.support import ROOT, repos
 from tests.support.cli import Drydock
 
 PYTHON_ONLY = '''\
@@ -50,7 +50,7 @@ setup(name="kernel", version="1.0", ext_modules=[extension], cmdclass={"build_ex
 def project(tmp_path):
     """The shipped targets in a project of their own."""
     for folder in ("images", "models"):
-        shutil.copytree(bed.ROOT / folder, tmp_path / folder)
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     return Drydock(tmp_path)
 
 

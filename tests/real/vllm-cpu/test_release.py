@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 
-from tests.support import bed
+from scripts import services
 from tests.support import candidates as made
 from tests.support.cli import Drydock
 
@@ -16,7 +16,7 @@ def test_one_command_releases_it_and_a_rerun_redoes_nothing(real, tmp_path):
     drydock = Drydock(folder, {"DRYDOCK_COMPRESSION": "gzip", "COSIGN_PASSWORD": made.KEY_PASSWORD})
     key, public = made.key_pair(tmp_path, "release")
     try:
-        with bed.registry(tmp_path / "registry") as registry:
+        with services.registry(tmp_path / "registry") as registry:
             repo = f"{registry}/vllm"
             for status in ("done", "kept"):
                 answer = drydock.json(

@@ -10,7 +10,7 @@ import pytest
 
 from drydock.cli import namespace
 from scripts.schemas import schemas
-from tests.support import bed
+from tests.support import ROOT
 from tests.support.candidates import program
 from tests.support.tiny import TARGET
 
@@ -93,9 +93,7 @@ def test_init_overwrites_nothing_and_invoke_is_the_same_program(drydock):
 @pytest.mark.parametrize(("words", "said"), [("prune --dry", "--dry-run"), ("build --jobs many", "--jobs takes")])
 def test_what_invoke_would_mishandle_is_refused(drydock, words, said):
     invoke = [sys.executable, "-m", "invoke", *words.split()]
-    done = subprocess.run(
-        invoke, cwd=bed.ROOT, env=os.environ | drydock.env | NO_ENGINE, capture_output=True, text=True
-    )
+    done = subprocess.run(invoke, cwd=ROOT, env=os.environ | drydock.env | NO_ENGINE, capture_output=True, text=True)
     assert (done.returncode, said in done.stderr) == (2, True)
 
 
@@ -124,4 +122,4 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines():
 
 
 def test_the_committed_schemas_are_current():
-    assert {path: json.loads(path.read_text()) for path in bed.ROOT.glob("manifests/*.schema.json")} == schemas()
+    assert {path: json.loads(path.read_text()) for path in ROOT.glob("manifests/*.schema.json")} == schemas()

@@ -76,7 +76,7 @@ def test_a_shipped_target_locks_past_decoys_on_both_sides(site, monkeypatch, nam
 
 @pytest.fixture
 def vendor(site):
-    made = site.serve(Index(upload_times=False, hashes=False, login=("ci", PASSWORD)))
+    made = site.serve(Index(upload_times=False, hashes=False, credentials=("ci", PASSWORD)))
     site.publish("vllm", "1.0+cpu", "dep", on=made)
     site.publish("dep", "1")
     site.write(f'[pins]\nvllm = "1.0"\n[indexes.my-corp]\nurl = "{made.url}"\npackages = ["vllm"]')
@@ -129,10 +129,10 @@ def test_a_login_does_not_follow_a_redirect_to_other_storage(site, vendor, monke
 
 
 def test_mirrors_serve_the_same_lock(site, vendor, monkeypatch):
-    vendor.login = None
+    vendor.credentials = None
     lock, text = site.lock(), site.lock_text
     shutil.rmtree(site.ws.cache.root)
-    mirror = site.serve(Index(login=("m", "m")))
+    mirror = site.serve(Index(credentials=("m", "m")))
     for wheel in site.folder.iterdir():
         mirror.add(wheel, uploaded="2026-12-01")  # When the mirror first fetched it.
     for name in ("DEFAULT", "MY_CORP"):
@@ -147,7 +147,7 @@ def test_mirrors_serve_the_same_lock(site, vendor, monkeypatch):
 
 
 def test_an_assigned_package_never_falls_back_to_the_default_index(site, vendor):
-    vendor.login = None
+    vendor.credentials = None
     vendor.entries.clear()
     site.publish("vllm", "1.0")
     with pytest.raises(CheckError, match="vllm is not on the my-corp index"):
@@ -165,7 +165,7 @@ def test_a_misspelt_assignment_is_pointed_out(site, vendor):
 
 
 def test_a_channel_may_need_a_login(site, monkeypatch):
-    site.channel.login = ("ci", "planted")
+    site.channel.credentials = ("ci", "planted")
     site.publish("vllm", "1.0")
     site.write()
     with pytest.raises(HostError, match=r"(?s)401.*DRYDOCK_CONDA_CHANNEL_USERNAME"):

@@ -18,10 +18,10 @@ from drydock.oci.tar import TarWriter
 from drydock.packer import layer, plan
 from drydock.project.folder import Project
 from drydock.runtime.in_image import bytecode, entrypoint, install
-from tests.support import bed
+from tests.support import ROOT
 from tests.support.index import make_wheel
 
-SHIPPED = Project(bed.ROOT)
+SHIPPED = Project(ROOT)
 SITE = install.site_packages("3.12")
 
 

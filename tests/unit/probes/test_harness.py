@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from drydock.serving.run_probe import read_checks, supplied
-from tests.support.bed import wait_until
+from scripts.services import wait_until
 
 PROBE = """
 import ctypes, os, subprocess, sys, time

@@ -12,13 +12,12 @@ from hypothesis import strategies as st
 from drydock.probes import judge, media
 from drydock.project.recipe import Case
 from drydock.serving.run_probe import read_checks
-from tests.support import bed
+from scripts import services
+from tests.support import FAKES
 from tests.support.serving import model_folder
 
-STANDIN = bed.ROOT / "tests/support/fakes"
 
-
-def probe(name, settings, path=STANDIN / "torch-2.10.0"):
+def probe(name, settings, path=FAKES / "torch-2.10.0"):
     argv = [sys.executable, "-m", "drydock.probes", name]
     env = os.environ | {"PYTHONPATH": str(path), "PYTHONDONTWRITEBYTECODE": "1"}
     done = subprocess.run(argv, input=json.dumps(settings), capture_output=True, text=True, env=env, timeout=120)
@@ -28,14 +27,14 @@ def probe(name, settings, path=STANDIN / "torch-2.10.0"):
 @pytest.fixture
 def live(tmp_path):
     def run(fault=None, task="generate", **settings):
-        port, folder = bed.free_port(), model_folder(tmp_path / "model", fault, task)
-        server = STANDIN / "vllm-0.19.1/vllm/entrypoints/openai/api_server.py"
+        port, folder = services.free_port(), model_folder(tmp_path / "model", fault, task)
+        server = FAKES / "vllm-0.19.1/vllm/entrypoints/openai/api_server.py"
         argv = [sys.executable, server, "--model", folder, "--served-model-name", "m", "--host", "127.0.0.1"]
         common = {"host": "127.0.0.1", "port": port, "model": "m", "ready_seconds": 60, "request_seconds": 60}
         settings = common | {"modalities": [], "cases": []} | settings
-        with bed.daemon([*argv, "--port", str(port)], tmp_path / "log"):
+        with services.daemon([*argv, "--port", str(port)], tmp_path / "log"):
             if fault != "hangs":
-                bed.wait_until(lambda: bed.listening(port), "the server")
+                services.wait_until(lambda: services.listening(port), "the server")
             runs = [probe("ready", settings)]
             if "apis" in runs[0].data:
                 runs.append(probe("live", settings | runs[0].data))
@@ -131,7 +130,7 @@ def test_a_recipe_adds_cases_with_their_own_answers(live):
 def test_a_wrong_matmul_fails(tmp_path, wrong):
     assert [check.status for check in probe("devices", {"family": "cpu", "count": 1}).checks] == ["pass", "pass"]
     (tmp_path / "torch.py").write_text(
-        (STANDIN / "torch-2.10.0/torch/__init__.py").read_text().replace("from torch import version as version", "")
+        (FAKES / "torch-2.10.0/torch/__init__.py").read_text().replace("from torch import version as version", "")
         + "\nsound, ran = Tensor.__matmul__, []\n"
         + f"Tensor.__matmul__ = lambda a, b: ran.append(1) or sound(a, b).each(lambda x: {wrong} if ran[1:] else x)\n"
     )

@@ -32,13 +32,13 @@ def test_a_good_model_passes_every_stage(stack):
         ({}, {"flags": ["--gpu-memory-utilization", "85"]}, "model-flags", "at most 1"),
         ({"model_type": "novel"}, {}, "model-config", "does not know the model type novel"),
         ({"architectures": ["NovelForCausalLM"]}, {}, "model-architecture", "NovelForCausalLM"),
-        ({"standin_fault": "mangles-spaces"}, {}, "model-tokenizer", "came back as"),
+        ({"fake_fault": "mangles-spaces"}, {}, "model-tokenizer", "came back as"),
         ({}, {"flags": ["--chat-template", "{role}"]}, "model-chat-template", "drops the user's message"),
-        (SEES | {"standin_fault": "no-processor"}, {}, "model-processor", "num2words"),
+        (SEES | {"fake_fault": "no-processor"}, {}, "model-processor", "num2words"),
         ({}, {"needs": ["audio"]}, "model-processor", "needs audio"),
-        ({"standin_fault": "no-render-server"}, {}, "model-render", "invalid tool call parser"),
-        (SEES | {"standin_fault": "cannot-render"}, {}, "model-render", "500: Failed to apply the processor"),
-        (SEES | {"standin_fault": "drops-media"}, {}, "model-render", "no tokens for the audio"),
+        ({"fake_fault": "no-render-server"}, {}, "model-render", "invalid tool call parser"),
+        (SEES | {"fake_fault": "cannot-render"}, {}, "model-render", "500: Failed to apply the processor"),
+        (SEES | {"fake_fault": "drops-media"}, {}, "model-render", "no tokens for the audio"),
     ],
 )
 def test_one_fault_fails_one_stage(stack, config, settings, name, words):
@@ -53,7 +53,7 @@ def test_flags_can_turn_a_modality_off(stack):
 
 def test_what_a_model_or_a_vllm_lacks_is_skipped(stack):
     (stack.site / "vllm/entrypoints/cli/launch.py").unlink()
-    checks = rehearse(stack, {"standin_task": "base"}).checks
+    checks = rehearse(stack, {"fake_task": "base"}).checks
     assert [check.status for check in checks] == ["pass"] * 4 + ["skip"] * 3
 
 

@@ -12,9 +12,9 @@ from drydock.project.build_info import Inputs
 from drydock.project.folder import Project
 from drydock.publish.gate import standing
 from drydock.util import files
-from tests.support import bed
+from tests.support import ROOT
 
-RELEASED = sorted((bed.ROOT / "tests/formats").iterdir())
+RELEASED = sorted((ROOT / "tests/formats").iterdir())
 pytestmark = pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
 
 

@@ -2,9 +2,9 @@ import pytest
 
 from drydock.errors import InputError
 from drydock.project.folder import Project
-from tests.support import bed
+from tests.support import ROOT
 
-SHIPPED = Project(bed.ROOT)
+SHIPPED = Project(ROOT)
 HEAD = 'format = 1\nrepository = "a/b"\n'
 
 
@@ -27,7 +27,7 @@ def test_flags_become_words(drydock, ws):
 
 
 def test_a_byte_order_mark_and_crlf_keep_the_fingerprint(drydock, ws):
-    text = (bed.ROOT / "models/gemma-4-31b.toml").read_text()
+    text = (ROOT / "models/gemma-4-31b.toml").read_text()
     drydock.write("models/gemma-4-31b.toml", "\ufeff" + text.replace("\n", "\r\n"))
     assert ws.project.recipe("gemma-4-31b").sha256 == SHIPPED.recipe("gemma-4-31b").sha256
 

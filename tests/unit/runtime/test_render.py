@@ -5,15 +5,15 @@ import pytest
 
 from drydock.project.folder import Project
 from drydock.runtime.render import changes_the_wheels_stage, render
-from tests.support import bed
+from tests.support import ROOT
 
-SHIPPED = Project(bed.ROOT)
+SHIPPED = Project(ROOT)
 RENDER = ("render", "--target", "cuda-a100")
 
 
 @pytest.fixture
 def a100(drydock):
-    shutil.copytree(bed.ROOT / "images/cuda-a100", drydock.folder / "images/cuda-a100")
+    shutil.copytree(ROOT / "images/cuda-a100", drydock.folder / "images/cuda-a100")
     return drydock
 
 

@@ -16,10 +16,10 @@ from drydock.serving import forms
 from drydock.serving.launch import Address, Launch
 from drydock.serving.options import parse_address
 from drydock.serving.placement import assume
-from tests.support import bed
+from tests.support import ROOT
 
 AWKWARD = 'it\'s "$HOME" $(id) `id` {{ x }} a: b #c\\\nnext é'
-GEMMA = Project(bed.ROOT).recipe("gemma-4-31b")
+GEMMA = Project(ROOT).recipe("gemma-4-31b")
 
 
 def launch(family="cuda", **fields):

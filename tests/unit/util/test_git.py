@@ -98,7 +98,7 @@ def test_a_submodule_on_another_host_does_not_get_the_token(ws, origin, tmp_path
         _, commit = add_submodule(origin, f"{theirs.url}/lib/.git")
         with pytest.raises(HostError, match="Can't fetch"):
             git.Mirror(ws.cache, f"{ours.url}/fork/.git").check_out(commit, {}, tmp_path / "tree")
-    assert set(theirs.logins) == {""}
+    assert set(theirs.credentials) == {""}
 
 
 def test_a_remote_repository_may_not_name_a_local_submodule(ws, origin, tmp_path):

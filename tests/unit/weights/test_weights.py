@@ -13,7 +13,7 @@ from drydock.util import disk
 from drydock.util.progress import Reporter
 from drydock.weights import ensure_weights
 from drydock.weights.hub import HubFile, client
-from tests.support.bed import wait_until
+from scripts.services import wait_until
 from tests.support.hub import safetensors_file, shard_name, tiny_model, write_model
 
 ID = "acme/Tiny"

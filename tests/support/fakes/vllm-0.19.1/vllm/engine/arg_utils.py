@@ -17,7 +17,7 @@ class AsyncEngineArgs:
 
     def create_model_config(self):
         config = json.loads((model_folder(self.flags.model) / "config.json").read_text())
-        kind, task = config.get("model_type", "llama"), config.get("standin_task", "generate")
+        kind, task = config.get("model_type", "llama"), config.get("fake_task", "generate")
         architectures = config.get("architectures", ["LlamaForCausalLM"])
         if not kind.startswith(("llama", "qwen3", "gemma", "idefics3", "whisper")):
             raise ValueError(f"The checkpoint has model type `{kind}` but Transformers does not recognize it.")
@@ -37,5 +37,5 @@ class AsyncEngineArgs:
             skip_tokenizer_init=self.flags.skip_tokenizer_init,
             takes=[name for name in takes if takes[name]],
             chats=task == "generate",
-            fault=config.get("standin_fault"),
+            fault=config.get("fake_fault"),
         )

@@ -1,7 +1,7 @@
 """Stands in for vLLM's server, and misbehaves on demand.
 
-The model's config.json may hold `standin_fault` and `standin_task` (generate, base, transcription or embed).
-The variable STANDIN_FAULT overrides the first.
+The model's config.json may hold `fake_fault` and `fake_task` (generate, base, transcription or embed).
+The variable FAKE_FAULT overrides the first.
 """
 
 import argparse
@@ -163,9 +163,9 @@ def main(argv):
     parser.add_argument("--max-model-len", type=int, default=512)
     flags, _ = parser.parse_known_args(argv)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    print("stand-in:", json.dumps({"argv": argv, "uid": os.getuid()}), flush=True)
+    print("fake:", json.dumps({"argv": argv, "uid": os.getuid()}), flush=True)
     config = json.loads((model_folder(flags.model) / "config.json").read_text())
-    fault = os.environ.get("STANDIN_FAULT") or config.get("standin_fault")
+    fault = os.environ.get("FAKE_FAULT") or config.get("fake_fault")
     if fault == "dies":
         crash("KeyError: 'layers.0.mlp.gate_up_proj.weight'")
     if fault == "disk-full":
@@ -174,7 +174,7 @@ def main(argv):
         threading.Event().wait()
     server = ThreadingHTTPServer((flags.host, flags.port), Handler)
     server.name, server.length = (flags.served_model_name or [flags.model])[0], flags.max_model_len
-    server.fault, server.task = fault, config.get("standin_task", "generate")
+    server.fault, server.task = fault, config.get("fake_task", "generate")
     server.sick, server.in_flight, server.vocabulary = False, [], {}
     server.serve_forever()
 

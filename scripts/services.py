@@ -1,16 +1,15 @@
-"""Real engines and registries for tests. Nothing here changes the host's own configuration."""
+"""A real registry and a working podman, for the demo, the benchmark and the tests.
 
-import os
+Nothing here changes the host's own configuration.
+"""
+
 import resource
 import shutil
 import socket
 import subprocess
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-TOOLS = ROOT / ".tools" / "bin"
 BASE = "localhost/drydock-base:bookworm"
 
 
@@ -74,26 +73,3 @@ def registry(folder, http="", more=""):
     with daemon([program, "serve", folder / "config.yml"], folder / "log"):
         wait_until(lambda: listening(port), "the registry")
         yield f"127.0.0.1:{port}"
-
-
-@contextmanager
-def dockerd(folder):
-    """A Docker daemon of our own, with no bridge; yields the environment that reaches it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "daemon.json").write_text("{}")
-    argv = ["dockerd", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
-    argv += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--pidfile={folder}/pid"]
-    argv += [f"--config-file={folder}/daemon.json", f"--host=unix://{folder}/sock"]
-    # The client that came with the daemon goes first: a newer one can't build without buildx.
-    env = {"DOCKER_HOST": f"unix://{folder}/sock", "DRYDOCK_ENGINE": "docker"}
-    (folder / "bin").mkdir(exist_ok=True)
-    if not (folder / "bin" / "docker").exists():
-        (folder / "bin" / "docker").symlink_to("/usr/bin/docker")
-    env["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
-
-    def answers():
-        return not subprocess.run(["docker", "info"], env=os.environ | env, capture_output=True).returncode
-
-    with daemon(argv, folder / "log"):
-        wait_until(answers, "dockerd")
-        yield env
