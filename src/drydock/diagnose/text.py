@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from typing import IO
 
 import webencodings
@@ -45,9 +46,10 @@ class EmptyLogError(InputError):
 def blocks(stream: IO[bytes]) -> Iterator[tuple[int, str]]:
     """Each block with the number of its first line. Lines are counted as `grep -n` counts them."""
     number, held, empty = 1, "", True
-    for text in webencodings.iter_decode(_chunks(stream), "utf-8")[0]:
-        held += text
-        empty = empty and text.isspace()
+    decoder = webencodings.IncrementalDecoder("utf-8")
+    for chunk in chain(_chunks(stream), [b""]):
+        held += decoder.decode(chunk, final=not chunk)
+        empty = empty and not held.strip()
         cut = held.rfind("\n") + 1
         if not cut and len(held) > LONGEST_LINE:
             cut = last_seam(held)
