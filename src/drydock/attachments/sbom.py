@@ -37,9 +37,9 @@ def sbom(build: BuildInfo) -> oci.Json:
             "component": {
                 "type": "container",
                 "bom-ref": build.digest,
-                "name": tags.line(build),
+                "name": tags.channel(build),
                 "version": build.vllm_version,
-                "purl": purl("oci", tags.line(build), build.digest),
+                "purl": purl("oci", tags.channel(build), build.digest),
                 "hashes": [{"alg": "SHA-256", "content": build.digest.removeprefix("sha256:")}],
             },
         },

@@ -44,7 +44,7 @@ def provenance(build: BuildInfo) -> oci.Json:
             | ({"invocationId": run.url or f"{run.id}/{run.attempt}"} if run else {}),
         },
     }
-    return _statement(tags.line(build), build.digest, PROVENANCE, predicate)
+    return _statement(tags.channel(build), build.digest, PROVENANCE, predicate)
 
 
 def smoke_statement(result: SmokeResult) -> oci.Json:

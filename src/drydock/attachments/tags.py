@@ -9,17 +9,17 @@ from drydock.oci.registry import Remote
 from drydock.project.build_info import BuildInfo
 
 
-def line_name(target: str, recipe: str | None) -> str:
-    """A line is one series of releases. Its name is in every tag, and is itself the tag of the latest release."""
+def channel_name(target: str, recipe: str | None) -> str:
+    """A channel is one series of releases. Its name is in every tag, and is itself the tag of the latest release."""
     return f"{target}-{_safe(recipe)}" if recipe else target
 
 
-def line(build: BuildInfo) -> str:
-    return line_name(build.target, build.baked_model.recipe if build.baked_model else None)
+def channel(build: BuildInfo) -> str:
+    return channel_name(build.target, build.baked_model.recipe if build.baked_model else None)
 
 
 def version(build: BuildInfo) -> str:
-    return f"{_safe(build.vllm_version)}-{line(build)}"
+    return f"{_safe(build.vllm_version)}-{channel(build)}"
 
 
 def content(build: BuildInfo) -> str:
@@ -29,25 +29,25 @@ def content(build: BuildInfo) -> str:
 def ci_run(build: BuildInfo) -> str | None:
     if not (run := build.ci_run):
         return None
-    return f"{line(build)}-{_safe(run.id)}" + (f"-{run.attempt}" if run.attempt > 1 else "")
+    return f"{channel(build)}-{_safe(run.id)}" + (f"-{run.attempt}" if run.attempt > 1 else "")
 
 
 def commit(build: BuildInfo) -> str | None:
     sha = build.vllm_commit or (build.project.commit if build.project.clean else None)
-    return f"{line(build)}-{sha}" if sha else None
+    return f"{channel(build)}-{sha}" if sha else None
 
 
 def release_name(build: BuildInfo, name: str) -> str:
-    return f"{name.replace('+', '_')}-{line(build)}"
+    return f"{name.replace('+', '_')}-{channel(build)}"
 
 
-def ledger(line: str) -> str:
-    """The tag of a line's latest release record. No target or version starts with `_`."""
-    return f"_releases.{line}"
+def history(channel: str) -> str:
+    """The tag of a channel's latest release record. No target or version starts with `_`."""
+    return f"_releases.{channel}"
 
 
-def released_lines(remote: Remote) -> list[str]:
-    return [tag.removeprefix(ledger("")) for tag in remote.tags() if tag.startswith(ledger(""))]
+def released_channels(remote: Remote) -> list[str]:
+    return [tag.removeprefix(history("")) for tag in remote.tags() if tag.startswith(history(""))]
 
 
 def unclaimed(remote: Remote, tags: Iterable[str], digest: str, fix: str) -> list[str]:

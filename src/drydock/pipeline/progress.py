@@ -11,7 +11,7 @@ from drydock.oci.registry import Remote
 from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import SmokeResult
 from drydock.project.recipe import Recipe
-from drydock.publish.gate import standing
+from drydock.publish.gate import evaluate
 from drydock.runtime.runtime_cache import stage_needs_signing
 from drydock.workspace import Workspace
 
@@ -47,17 +47,10 @@ class Progress:
 
     def passed(self, recipe: Recipe | None, hardware_here: bool) -> SmokeResult | None:
         """The pass that another smoke run on this host could not better, if there is one."""
-        if recipe:
-            verdict = standing(self.build.model_copy(update={"recipes": {recipe.name: recipe.sha256}}), self.results)
-            if verdict.served or verdict.refuted or hardware_here:
-                return verdict.served.get(recipe.name)
-        wanted = recipe and recipe.sha256
-        runs = [run for run in self.results if not run.model or wanted in (None, run.model.recipe_sha256)]
-        latest = max(runs, key=lambda run: run.finished_at, default=None)
-        return latest if latest and latest.level != "failed" and (latest.model or not recipe) else None
-
-    @property
-    def pushable(self) -> bool:
-        """`push` wants the latest of this host's own results to be a pass."""
-        latest = max(self.build.smoke, key=lambda run: run.finished_at, default=None)
-        return bool(latest and latest.level != "failed")
+        required = {recipe.name: recipe.sha256} if recipe else {}
+        verdict = evaluate(self.build.model_copy(update={"recipes": required}), self.results)
+        if not recipe:
+            return verdict.passes[-1] if verdict.passes and not verdict.latest_failure else None
+        if verdict.served or verdict.failed or hardware_here:
+            return verdict.served.get(recipe.name)
+        return next((r for r in reversed(verdict.passes) if r.model and r.model.recipe_sha256 == recipe.sha256), None)

@@ -14,7 +14,7 @@ from drydock.pipeline.progress import Progress
 from drydock.project.build_info import BuildInfo
 from drydock.project.recipe import Recipe
 from drydock.project.target import Target
-from drydock.publish.gate import standing
+from drydock.publish.gate import evaluate
 from drydock.publish.locate import repository_from
 from drydock.publish.promote import PromoteOptions, promote
 from drydock.publish.push import attach_smoke, push
@@ -152,7 +152,7 @@ class _Run:
         ws, choice = self.ws, self.ws.project.model(model) if model else None
         baked = model == self.options.building.model
         self.step = smoking = f"smoke {choice.recipe.name}" if choice else "smoke"
-        absent = self._lacking_hardware(choice.recipe) if choice else "No model is named."
+        absent = self._missing_hardware(choice.recipe) if choice else "No model is named."
         # Nothing in the evidence tells one folder from another.
         identified = not choice or not choice.folder or baked
         if progress and identified and (passed := progress.passed(choice.recipe if choice else None, not absent)):
@@ -186,7 +186,7 @@ class _Run:
         self._note("done", run.result.level + (f" on {run.result.hardware}" if run.result.hardware else ""))
         return self._progress(built)
 
-    def _lacking_hardware(self, recipe: Recipe) -> str:
+    def _missing_hardware(self, recipe: Recipe) -> str:
         """Why this host can't serve the recipe, or nothing if it can."""
         try:
             place(self.target.accelerator, self.target.architectures, recipe, self._gpus)
@@ -203,21 +203,17 @@ class _Run:
             self._note("planned", str(self.repository))
             return
         else:
-            if not progress.pushable:
-                # Another host's evidence spared every run here, or this host's last one was of another recipe.
-                self.step = "smoke"
-                self._run_smoke("", progress)
-                self.step = "push"
             signer, trust = self.options.promoting.signer, self.options.promoting.trust
-            result.tags += push(self.ws, progress.build.digest, str(self.repository), signer, trust).tags
+            digest, repo = progress.build.digest, str(self.repository)
+            result.tags += push(self.ws, digest, repo, signer, trust, progress.results).tags
             self._note("done", str(self.repository.tag(result.tags[0])))
         result.reference = str(self.repository.at(progress.build.digest))
 
     def _promote(self, progress: Progress | None) -> None:
         self.step, options, result = "promote", self.options, self.result
         if not result.reference:
-            lacking = standing(progress.build, progress.results).lacking if progress else self.target.recipes
-            needs = f"once it has served {', '.join(lacking)}" if lacking else "if the evidence allows"
+            missing = evaluate(progress.build, progress.results).missing if progress else self.target.recipes
+            needs = f"once it has served {', '.join(missing)}" if missing else "if the evidence allows"
             self._note("planned", "with the reason given" if options.promoting.reason else needs)
             return
         promoting = replace(options.promoting, repo="", dry_run=options.dry_run)

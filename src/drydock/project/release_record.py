@@ -1,6 +1,7 @@
 """The record of a promotion or rollback, and the list of vulnerabilities that a release may have."""
 
-from datetime import date
+import re
+from datetime import date, datetime
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
@@ -21,12 +22,20 @@ class Scan(Model):
     """What would have blocked, but for the allow-list."""
 
 
+class Waiver(Model):
+    """A requirement that a release did not meet, and that `--reason` excused."""
+
+    requirement: str
+    failed_at: AwareDatetime | None = None
+    """When its latest failed run ended, if it had one."""
+
+
 class ReleaseRecord(Document):
     """Written before any tag moves, so that a rerun can finish what was begun."""
 
     action: Literal["promote", "rollback"]
     line: TagName
-    """The target, with the recipe of any baked weights. It is also the tag of the latest release."""
+    """The channel: the target, with the recipe of any baked weights. It is also the tag of the latest release."""
     digest: Digest
     tags: dict[TagName, Digest]
     """Where each moving tag is to point."""
@@ -39,11 +48,28 @@ class ReleaseRecord(Document):
     undone: Digest | None = None
     """The image that a rollback withdrew."""
     waived: list[str] = []
-    """The evidence that was lacking."""
+    """The evidence that was missing, in words."""
+    waivers: list[Waiver] = []
     reason: str = ""
     trusted: str = ""
     scan: Scan | None = None
     at: AwareDatetime
+
+    @property
+    def channel(self) -> str:
+        return self.line
+
+    @property
+    def all_waivers(self) -> list[Waiver]:
+        return self.waivers or [_migrated(text) for text in self.waived]
+
+
+def _migrated(text: str) -> Waiver:
+    """The first drydock recorded a waiver only as a sentence of this fixed form, with the time cut to the minute."""
+    requirement, _, why = text.partition(": ")
+    found = re.match(r"failed(?: on .+)? at (\d{4}-\d\d-\d\d \d\d:\d\d) UTC", why)
+    failed_at = datetime.fromisoformat(f"{found[1]}:59.999999Z") if found else None
+    return Waiver(requirement=requirement, failed_at=failed_at)
 
 
 class Allowance(Model):

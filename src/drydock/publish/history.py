@@ -1,4 +1,4 @@
-"""A line's release records. Each is attached to its image and names the one before; a tag names the latest."""
+"""A channel's release records. Each is attached to its image and names the one before; a tag names the latest."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,18 +15,18 @@ from drydock.workspace import Workspace
 Entry = Attached[ReleaseRecord]
 
 
-class Ledger:
-    def __init__(self, remote: Remote, line: str, trust: Trust | None = None) -> None:
+class ReleaseHistory:
+    def __init__(self, remote: Remote, channel: str, trust: Trust | None = None) -> None:
         self.remote = remote
-        self.line = line
+        self.channel = channel
         self._trust = trust
-        self._tag = remote.repository.tag(tags.ledger(line)).name
+        self._tag = remote.repository.tag(tags.history(channel)).name
 
     @contextmanager
     def locked(self, ws: Workspace) -> Iterator[None]:
         """Takes turns with other commands on this host. `write` and `apply` notice those on other hosts."""
-        name = f"release-{fingerprint([str(self.remote.repository), self.line])}"
-        with ws.cache.lock(name, waiting=lambda: ws.report.info(f"Waiting for another release of {self.line}.")):
+        name = f"release-{fingerprint([str(self.remote.repository), self.channel])}"
+        with ws.cache.lock(name, waiting=lambda: ws.report.info(f"Waiting for another release of {self.channel}.")):
             yield
 
     def latest(self) -> Entry | None:
@@ -37,9 +37,9 @@ class Ledger:
         manifest = self.remote.manifest(digest)
         found = manifest and documents.read_attached(self.remote, documents.RELEASE, manifest)
         name = self.remote.repository.at(digest)
-        if not found or found.value.line != self.line:
+        if not found or found.value.channel != self.channel:
             raise CheckError(
-                f"The release record {name} is gone, or is not one of {self.line}.",
+                f"The release record {name} is gone, or is not one of {self.channel}.",
                 f"Promote the image that you want. If the tag {self._tag} names this record, remove that tag first.",
             )
         if self._trust and not found.signed_by(self._trust):
@@ -47,21 +47,21 @@ class Ledger:
         return found
 
     def is_abandoned(self, latest: ReleaseRecord) -> bool:
-        """Whether a promotion stopped half done. The line's own tag moves last, so it tells."""
-        return latest.action == "promote" and self.remote.resolve(self.line) != latest.digest
+        """Whether a promotion stopped half done. The channel's own tag moves last, so it tells."""
+        return latest.action == "promote" and self.remote.resolve(self.channel) != latest.digest
 
     def write(self, image: Published, record: ReleaseRecord, signer: Signer | None, after: Entry | None) -> Entry:
-        note = f"{record.action} {self.line}" + (f": {record.reason}" if record.reason else "")
+        note = f"{record.action} {self.channel}" + (f": {record.reason}" if record.reason else "")
         self._require_latest(after)
         manifest = image.attach(documents.RELEASE, record.model_dump(mode="json"), signer, record.at, note)
         self._require_latest(after)
         self.remote.put_manifest(manifest, self._tag)
-        return Ledger(self.remote, self.line).entry(manifest.digest)
+        return ReleaseHistory(self.remote, self.channel).entry(manifest.digest)
 
     def pending(self, record: ReleaseRecord) -> dict[str, str]:
         """The moves that a record still needs, in order."""
         moves = dict.fromkeys(record.names, record.digest) | record.tags
-        order = sorted(moves, key=lambda tag: tag == self.line)
+        order = sorted(moves, key=lambda tag: tag == self.channel)
         return {tag: moves[tag] for tag in order if self.remote.resolve(tag) != moves[tag]}
 
     def apply(self, entry: Entry) -> bool:
@@ -78,7 +78,7 @@ class Ledger:
     def _require_latest(self, entry: Entry | None) -> None:
         if self.remote.resolve(self._tag) != (entry.manifest.digest if entry else None):
             raise CheckError(
-                f"Another release of {self.line} is being made in {self.remote.repository} at the same time.",
+                f"Another release of {self.channel} is being made in {self.remote.repository} at the same time.",
                 "When it has ended, run again whichever of the two should win.",
             )
 

@@ -13,7 +13,7 @@ from drydock.oci.registry.limits import check_layer_sizes
 from drydock.project.build_info import BuildInfo
 from drydock.project.release_record import ReleaseRecord
 from drydock.publish import gate
-from drydock.publish.history import Entry, Ledger, whole_image
+from drydock.publish.history import Entry, ReleaseHistory, whole_image
 from drydock.publish.locate import published_name
 from drydock.publish.scan import ScanOptions, scan
 from drydock.workspace import Workspace
@@ -35,7 +35,7 @@ class PromoteOptions:
 class Promoted:
     reference: Digest
     tags: list[str]
-    standing: gate.Standing
+    verdict: gate.GateResult
     record: ReleaseRecord
     changed: bool
     """Whether any tag moved, or in a dry run would move."""
@@ -49,26 +49,26 @@ def promote(ws: Workspace, image: str, options: PromoteOptions) -> Promoted:
     write = not options.dry_run or home != named.repository
     with Remote(named.repository, ws.report) as source, Remote(home, ws.report, write=write) as remote:
         candidate = Published.find(source, named)
-        build, standing = _judge(candidate, remote, options)
+        build, verdict = _judge(candidate, remote, options)
         whole_image(source, build.digest)
         if home != named.repository:
             check_layer_sizes(home, candidate.manifest.sizes.items())
-        ledger = Ledger(remote, tags.line(build))
-        with ledger.locked(ws):
-            latest = ledger.latest()
-            record = _plan(ledger, latest, build, standing, options)
+        history = ReleaseHistory(remote, tags.channel(build))
+        with history.locked(ws):
+            latest = history.latest()
+            record = _plan(history, latest, build, verdict, options)
             if options.scan:
                 record = record.model_copy(update={"scan": scan(ws, candidate.reference, options.scan)})
             if options.dry_run:
-                changed = bool(ledger.pending(record))
+                changed = bool(history.pending(record))
             else:
                 if home != named.repository:
                     _copy(candidate, remote, build)
-                changed = _release(Published(remote, candidate.manifest), ledger, latest, record, options.signer)
-    return Promoted(home.at(build.digest), [*record.names, *record.tags], standing, record, changed)
+                changed = _release(Published(remote, candidate.manifest), history, latest, record, options.signer)
+    return Promoted(home.at(build.digest), [*record.names, *record.tags], verdict, record, changed)
 
 
-def _judge(candidate: Published, destination: Remote, options: PromoteOptions) -> tuple[BuildInfo, gate.Standing]:
+def _judge(candidate: Published, destination: Remote, options: PromoteOptions) -> tuple[BuildInfo, gate.GateResult]:
     trust, report = options.trust, destination.report
     if not trust:
         report.warn("No trusted key or identity was given, so this trusts whoever has write access to the registry.")
@@ -76,32 +76,32 @@ def _judge(candidate: Published, destination: Remote, options: PromoteOptions) -
     places = [candidate]
     if destination.repository != candidate.remote.repository and destination.resolve(candidate.manifest.digest):
         places.append(Published(destination, candidate.manifest))
-    build = gate.governing([found for place in places for found in place.counted(documents.BUILD_INFO, trust)])
+    build = gate.merged_build_info([found for place in places for found in place.counted(documents.BUILD_INFO, trust)])
     if not build:
         raise CheckError(
             f"{candidate.reference} has no build-info{f' signed by {trust}' if trust else ''}, "
             "so what its release requires is unknown.",
             f"Push it with `drydock push{' --key KEY` or `--keyless' if trust else ''}`.",
         )
-    standing = gate.standing(build, [run for place in places for run in place.counted(documents.SMOKE, trust)])
-    if standing.lacking and not options.reason.strip():
-        model = standing.unserved[0] if standing.unserved else "MODEL"
+    verdict = gate.evaluate(build, [run for place in places for run in place.counted(documents.SMOKE, trust)])
+    if verdict.missing and not options.reason.strip():
+        model = verdict.unserved[0] if verdict.unserved else "MODEL"
         raise CheckError(
-            "\n  ".join([f"{candidate.reference} lacks `served` evidence:", *standing.shortfalls]),
+            "\n  ".join([f"{candidate.reference} lacks `served` evidence:", *verdict.shortfalls]),
             f"On the target's hardware, run `drydock smoke --image {candidate.reference} --model {model} --attach`. "
             "Or release it as it is with --reason, which is recorded.",
         )
-    for shortfall in standing.shortfalls:
+    for shortfall in verdict.shortfalls:
         report.warn(f"Waived by --reason: {shortfall}.")
-    for run in standing.failures:
+    for run in verdict.failures:
         report.warn(f"A smoke test with {run.model.recipe if run.model else 'no model'} {gate.describe(run)}.")
-    return build, standing
+    return build, verdict
 
 
 def _plan(
-    ledger: Ledger, latest: Entry | None, build: BuildInfo, standing: gate.Standing, options: PromoteOptions
+    history: ReleaseHistory, latest: Entry | None, build: BuildInfo, verdict: gate.GateResult, options: PromoteOptions
 ) -> ReleaseRecord:
-    remote, moving = ledger.remote, [tags.version(build), ledger.line]
+    remote, moving = history.remote, [tags.version(build), history.channel]
     names = [tags.release_name(build, options.tag)] if options.tag else []
     if set(names) & set(moving):
         raise InputError(f"--tag {options.tag} gives {names[0]}, which is a tag that moves.", "Choose another name.")
@@ -111,13 +111,13 @@ def _plan(
     for tag, holder in replaced.items():
         _require_movable(remote, tag, holder)
 
-    if latest and latest.value.digest != build.digest and ledger.is_abandoned(latest.value):
+    if latest and latest.value.digest != build.digest and history.is_abandoned(latest.value):
         # It never was the release, so no rollback should land on it.
         abandoned = latest.value
         replaced = {tag: digest for tag, digest in replaced.items() if digest != abandoned.digest} | {
             tag: digest for tag, digest in abandoned.replaced.items() if tag in moving and digest != build.digest
         }
-        latest = ledger.entry(abandoned.previous) if abandoned.previous else None
+        latest = history.entry(abandoned.previous) if abandoned.previous else None
     previous = latest.manifest.digest if latest else None
     if latest and latest.value.digest == build.digest:
         previous, replaced = latest.value.previous, latest.value.replaced | replaced
@@ -125,13 +125,14 @@ def _plan(
         names = list(dict.fromkeys(earlier + names))
     return ReleaseRecord(
         action="promote",
-        line=ledger.line,
+        line=history.channel,
         digest=build.digest,
         tags=dict.fromkeys(moving, build.digest),
         replaced=replaced,
         names=names,
         previous=previous,
-        waived=standing.shortfalls,
+        waived=verdict.shortfalls,
+        waivers=verdict.waivers,
         reason=options.reason.strip(),
         trusted=signing.describe(options.trust),
         at=datetime.now(UTC),
@@ -157,12 +158,12 @@ def _copy(candidate: Published, destination: Remote, build: BuildInfo) -> None:
 
 
 def _release(
-    image: Published, ledger: Ledger, latest: Entry | None, record: ReleaseRecord, signer: Signer | None
+    image: Published, history: ReleaseHistory, latest: Entry | None, record: ReleaseRecord, signer: Signer | None
 ) -> bool:
     if signer:
         image.sign(signer)
     same = latest and latest.value.model_copy(update={"at": record.at}) == record
     if not (latest and same and documents.is_signed_as(latest, signer)):
-        latest = ledger.write(image, record, signer, after=latest)
+        latest = history.write(image, record, signer, after=latest)
     referrers.mend(image.remote, record.digest)
-    return ledger.apply(latest)
+    return history.apply(latest)

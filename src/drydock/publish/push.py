@@ -1,5 +1,6 @@
 """`push`: an image goes up as a candidate, with its evidence."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drydock import build_records, images, oci
@@ -29,11 +30,21 @@ class Pushed:
     build: BuildInfo
 
 
-def push(ws: Workspace, image: str, repo: str, signer: Signer | None = None, trust: Trust | None = None) -> Pushed:
-    """Layers, then evidence, then tags: a tag never names an image that lacks either. Safe to repeat."""
+def push(
+    ws: Workspace,
+    image: str,
+    repo: str,
+    signer: Signer | None = None,
+    trust: Trust | None = None,
+    elsewhere: Sequence[SmokeResult] = (),
+) -> Pushed:
+    """Layers, then evidence, then tags: a tag never names an image that lacks either. Safe to repeat.
+
+    `elsewhere` holds the results that other hosts attached.
+    """
     build = images.build_named(ws, image)
     repository = repository_from(repo)
-    _require_smoke(build, image)
+    _require_smoke(build, image, elsewhere)
     stored = images.stored(ws, build, whole=False)
     contents = {layer.digest: layer.contents for layer in build.layers}
     check_layer_sizes(repository, [(contents.get(blob.digest) or blob.digest, blob.size) for blob in stored.layers])
@@ -72,18 +83,20 @@ def fetch_build_info(ws: Workspace, reference: str) -> BuildInfo | None:
     named = references.parse(reference)
     with Remote(named.repository, ws.report) as remote:
         manifest = remote.manifest(named.name)
-        return gate.governing(Published(remote, manifest).counted(documents.BUILD_INFO, None)) if manifest else None
+        return (
+            gate.merged_build_info(Published(remote, manifest).counted(documents.BUILD_INFO, None))
+            if manifest
+            else None
+        )
 
 
-def _require_smoke(build: BuildInfo, image: str) -> None:
-    name = f"{build.target} ({oci.short(build.digest)})"
-    runs = [run for run in build.smoke if run.digest == build.digest and run.target in (None, build.target)]
-    if not runs:
+def _require_smoke(build: BuildInfo, image: str, elsewhere: Sequence[SmokeResult]) -> None:
+    name, verdict = f"{build.target} ({oci.short(build.digest)})", gate.evaluate(build, [*build.smoke, *elsewhere])
+    if not verdict.latest:
         raise CheckError(f"{name} has had no smoke test.", f"Run `drydock smoke --image {image}` first.")
-    latest = max(runs, key=lambda run: (run.finished_at, run.level == "failed"))
-    if latest.level == "failed":
+    if failure := verdict.latest_failure:
         fix = f"Fix that, and run `drydock smoke --image {image}` again."
-        raise CheckError(f"The latest smoke test of {name} {gate.describe(latest)}.", fix)
+        raise CheckError(f"The latest smoke test of {name} {gate.describe(failure)}.", fix)
 
 
 def _attach_evidence(published: Published, build: BuildInfo, signer: Signer | None) -> None:

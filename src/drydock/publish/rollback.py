@@ -12,7 +12,7 @@ from drydock.oci.reference import Digest
 from drydock.oci.registry import Remote
 from drydock.project.release_record import ReleaseRecord
 from drydock.publish import gate
-from drydock.publish.history import Entry, Ledger, whole_image
+from drydock.publish.history import Entry, ReleaseHistory, whole_image
 from drydock.publish.locate import repository_from
 from drydock.workspace import Workspace
 
@@ -41,30 +41,30 @@ def rollback(ws: Workspace, target: str, options: RollbackOptions) -> RolledBack
         raise InputError("Name a target with --target.")
     repository = repository_from(options.repo)
     with Remote(repository, ws.report, write=not options.dry_run) as remote:
-        ledger = Ledger(remote, tags.line_name(target, options.model), options.trust)
-        with ledger.locked(ws):
-            latest = ledger.latest()
+        history = ReleaseHistory(remote, tags.channel_name(target, options.model), options.trust)
+        with history.locked(ws):
+            latest = history.latest()
             if not latest:
-                hint = suggest(ledger.line, tags.released_lines(remote))
-                raise InputError(f"{repository} has no release of {ledger.line}.", hint)
+                hint = suggest(history.channel, tags.released_channels(remote))
+                raise InputError(f"{repository} has no release of {history.channel}.", hint)
             goal = _goal(remote, options.to)
             record = latest.value
-            unfinished = record.action == "rollback" and bool(ledger.pending(record))
+            unfinished = record.action == "rollback" and bool(history.pending(record))
             if not (record.digest == goal or (unfinished and not goal)):
-                record = _plan(ledger, latest, goal, options)
+                record = _plan(history, latest, goal, options)
             images = {digest: whole_image(remote, digest) for digest in set(record.tags.values())}
             _warn_of_shortfalls(images[record.digest])
             if options.dry_run:
-                return RolledBack(repository.at(record.digest), record, bool(ledger.pending(record)))
+                return RolledBack(repository.at(record.digest), record, bool(history.pending(record)))
             if record is not latest.value:
-                latest = ledger.write(images[record.digest], record, options.signer, after=latest)
-            return RolledBack(repository.at(record.digest), record, ledger.apply(latest))
+                latest = history.write(images[record.digest], record, options.signer, after=latest)
+            return RolledBack(repository.at(record.digest), record, history.apply(latest))
 
 
 def _warn_of_shortfalls(image: Published) -> None:
     """Nothing stops a rollback, but the earlier image may have failed a test since its release."""
-    if build := gate.governing(image.counted(documents.BUILD_INFO, None)):
-        for shortfall in gate.standing(build, image.counted(documents.SMOKE, None)).shortfalls:
+    if build := gate.merged_build_info(image.counted(documents.BUILD_INFO, None)):
+        for shortfall in gate.evaluate(build, image.counted(documents.SMOKE, None)).shortfalls:
             image.remote.report.warn(f"{oci.short(build.digest)} lacks evidence for {shortfall}.")
 
 
@@ -77,21 +77,23 @@ def _goal(remote: Remote, name: str) -> str | None:
     return digest
 
 
-def _plan(ledger: Ledger, latest: Entry, goal: str | None, options: RollbackOptions) -> ReleaseRecord:
+def _plan(history: ReleaseHistory, latest: Entry, goal: str | None, options: RollbackOptions) -> ReleaseRecord:
     withdrawn, earlier, moves = [latest.value], latest.value, dict[str, str]()
     while True:
         moves |= earlier.replaced
         if not earlier.previous:
             wanted = f"{goal} is not an earlier release" if goal else "There is no earlier release"
-            raise CheckError(f"{wanted} of {ledger.line} in {ledger.remote.repository}.", "Promote the image you want.")
-        earlier = ledger.entry(earlier.previous).value
+            raise CheckError(
+                f"{wanted} of {history.channel} in {history.remote.repository}.", "Promote the image you want."
+            )
+        earlier = history.entry(earlier.previous).value
         if goal in (None, earlier.digest):
             break
         withdrawn.append(earlier)
     moves |= {tag: digest for tag, digest in earlier.tags.items() if digest == earlier.digest}
     stranded = {tag for record in withdrawn for tag, digest in record.tags.items() if digest == record.digest}
     for tag in sorted(stranded - set(moves)):
-        ledger.remote.report.warn(f"{tag} stays: it had no earlier release, and drydock deletes no tag.")
+        history.remote.report.warn(f"{tag} stays: it had no earlier release, and drydock deletes no tag.")
     # It stands for the earlier release from now on, so it keeps what undoing that one would need.
     return earlier.model_copy(
         update={
@@ -99,6 +101,7 @@ def _plan(ledger: Ledger, latest: Entry, goal: str | None, options: RollbackOpti
             "tags": moves,
             "names": [],
             "waived": [],
+            "waivers": [],
             "scan": None,
             "undone": latest.value.digest,
             "reason": options.reason.strip(),

@@ -17,7 +17,7 @@ from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import Check, Status
 from drydock.project.release_record import ReleaseRecord
 from drydock.publish import gate
-from drydock.publish.history import Ledger
+from drydock.publish.history import ReleaseHistory
 from drydock.publish.locate import published_name
 from drydock.util.parallel import Position, move_all
 from drydock.workspace import Workspace
@@ -45,7 +45,7 @@ def verify(ws: Workspace, image: str, options: VerifyOptions) -> Verified:
     named, trust = published_name(ws, image, options.repo), options.trust
     with Remote(named.repository, ws.report) as remote:
         published = Published.find(remote, named)
-        build = gate.governing(published.counted(attachments.BUILD_INFO, trust))
+        build = gate.merged_build_info(published.counted(attachments.BUILD_INFO, trust))
         checks = [_digest(named, published, build), _layers(published, options.deep)]
         checks.append(_present("build-info", bool(build), trust))
         checks += [
@@ -53,9 +53,9 @@ def verify(ws: Workspace, image: str, options: VerifyOptions) -> Verified:
             for kind in (attachments.PROVENANCE, attachments.SBOM)
         ]
         if build:
-            records = [r for r in published.counted(attachments.RELEASE, trust) if r.line == tags.line(build)]
+            records = [r for r in published.counted(attachments.RELEASE, trust) if r.channel == tags.channel(build)]
             promotion = max((r for r in records if r.action == "promote"), key=lambda r: r.at, default=None)
-            expected = options.released or named.name in (tags.line(build), tags.version(build))
+            expected = options.released or named.name in (tags.channel(build), tags.version(build))
             checks += _evidence(published, build, promotion, trust)
             checks.append(_release(published, named.name, promotion, expected, trust))
         checks.append(_signature(published, trust))
@@ -68,16 +68,16 @@ def _digest(named: Reference, published: Published, build: BuildInfo | None) -> 
     if build and isinstance(named, Tag):
         if re.fullmatch(r"\d.*-[0-9a-f]{12}", named.name) and named.name != tags.content(build):
             return Check(name="digest", status="fail", detail=f"this content tag has been moved to {digest}")
-        if named.name != tags.content(build) and not _is_of_line(named.name, tags.line(build)):
-            # A tag of the user's own is no fault. Another line's is.
-            others = any(_is_of_line(named.name, line) for line in tags.released_lines(published.remote))
+        if named.name != tags.content(build) and not _is_of_channel(named.name, tags.channel(build)):
+            # A tag of the user's own is no fault. Another channel's is.
+            others = any(_is_of_channel(named.name, channel) for channel in tags.released_channels(published.remote))
             status: Status = "fail" if others else "warn"
-            return Check(name="digest", status=status, detail=f"{named.name} names an image of {tags.line(build)}")
+            return Check(name="digest", status=status, detail=f"{named.name} names an image of {tags.channel(build)}")
     return Check(name="digest", status="pass", detail=digest)
 
 
-def _is_of_line(tag: str, line: str) -> bool:
-    return bool(re.fullmatch(rf"(.+-)?{re.escape(line)}|{re.escape(line)}-([0-9a-f]{{40,64}}|\d+(-\d+)?)", tag))
+def _is_of_channel(tag: str, channel: str) -> bool:
+    return bool(re.fullmatch(rf"(.+-)?{re.escape(channel)}|{re.escape(channel)}-([0-9a-f]{{40,64}}|\d+(-\d+)?)", tag))
 
 
 def _layers(published: Published, deep: bool) -> Check:
@@ -110,21 +110,20 @@ def _evidence(
     published: Published, build: BuildInfo, promotion: ReleaseRecord | None, trust: Trust | None
 ) -> Iterator[Check]:
     results = published.counted(attachments.SMOKE, trust)
-    standing = gate.standing(build, results)
+    verdict = gate.evaluate(build, results)
     if not results:
         yield _present("smoke", False, trust)
-    for name, run in standing.served.items():
+    for name, run in verdict.served.items():
         yield Check(name=f"served {name}", status="pass", detail=gate.describe(run))
-    for (name, why), shortfall in zip(standing.lacking.items(), standing.shortfalls, strict=True):
-        if promotion and shortfall in promotion.waived:
+    for name, why in verdict.missing.items():
+        if promotion and verdict.is_waived(name, promotion):
             yield Check(name=f"served {name}", status="warn", detail=f"{why}; waived: {promotion.reason}")
         else:
             # A candidate may still be waiting for its hardware. A release has no such excuse.
-            waived = promotion and any(text.startswith(f"{name}: ") for text in promotion.waived)
-            bad = name in standing.refuted or (promotion and not waived)
+            bad = name in verdict.failed or promotion
             yield Check(name=f"served {name}", status="fail" if bad else "warn", detail=why)
-    for run in standing.failures:
-        if run not in standing.refuted.values():
+    for run in verdict.failures:
+        if run not in verdict.failed.values():
             detail = f"{run.model.recipe if run.model else 'with no model'}: {gate.describe(run)}"
             yield Check(name="smoke", status="warn", detail=detail)
 
@@ -136,7 +135,7 @@ def _release(
         detail = f"no promotion signed by {trust}" if trust else "a candidate: never promoted"
         return Check(name="release", status="fail" if expected else "warn", detail=detail)
     detail = f"promoted on {promotion.at:%Y-%m-%d}, trusting {promotion.trusted}"
-    latest = Ledger(published.remote, promotion.line).latest()
+    latest = ReleaseHistory(published.remote, promotion.channel).latest()
     if not latest or latest.value.digest == promotion.digest:
         return Check(name="release", status="pass", detail=detail)
     record = latest.value
@@ -144,7 +143,7 @@ def _release(
         detail += f"; rolled back on {record.at:%Y-%m-%d}" + (f": {record.reason}" if record.reason else "")
         return Check(name="release", status="fail" if expected else "warn", detail=detail)
     detail += f"; the latest release is {oci.short(record.digest)}"
-    if name != promotion.line:
+    if name != promotion.channel:
         return Check(name="release", status="pass", detail=detail)
     fix = f"The tag was moved by hand, or a {record.action} stopped half done: run it again."
     return Check(name="release", status="fail", detail=detail, fix=fix)

@@ -9,7 +9,7 @@ import trustme
 from drydock.errors import HostError
 from drydock.oci.reference import Repository
 from drydock.oci.registry import pull_image, push_image, resolve_digest
-from drydock.oci.registry.credentials import find_login
+from drydock.oci.registry.credentials import find_credentials
 from drydock.oci.store import Store
 from drydock.util.cache import Cache
 from scripts import services
@@ -123,14 +123,14 @@ print({json.dumps({"Username": "ci", "Secret": PASSWORD})!r})
     made.program(home / "bin", "docker-credential-vault", source)
     monkeypatch.setenv("PATH", f"{home / 'bin'}:{os.environ['PATH']}")
     assert resolve_digest(f"{host}/vllm:x") is None
-    assert find_login(Repository("other.test", "vllm")) is None
+    assert find_credentials(Repository("other.test", "vllm")) is None
 
 
 def test_the_narrowest_login_wins(home):
     keys = ["quay.test", "quay.test/team", "https://index.docker.io/v1/"]
     docker_config(home, auths={key: {"username": key, "password": "x"} for key in keys})
     names = ["quay.test/teammate/vllm", "quay.test/team/vllm", "vllm/vllm-openai"]
-    assert [find_login(Repository.parse(name)).username for name in names] == keys
+    assert [find_credentials(Repository.parse(name)).username for name in names] == keys
 
 
 @pytest.mark.parametrize("login", [{"auth": BASIC}, {"identitytoken": "refresh-me"}])

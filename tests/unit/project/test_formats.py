@@ -10,7 +10,7 @@ from drydock.errors import InputError
 from drydock.lock import lock_state
 from drydock.project.build_info import Inputs
 from drydock.project.folder import Project
-from drydock.publish.gate import standing
+from drydock.publish.gate import evaluate
 from drydock.util import files
 from tests.support import ROOT
 
@@ -45,7 +45,7 @@ def test_locks_stay_current_and_evidence_still_counts(folder, ws):
     assert build.lock_sha256 == ws.project.lock("tiny").sha256
     assert build.recipes == {"tiny": ws.project.recipe("tiny").sha256}
     _, result = documents.SMOKE.read(files.read_json(folder / "smoke-statement.json"))
-    assert list(standing(build, [result]).served) == ["tiny"]
+    assert list(evaluate(build, [result]).served) == ["tiny"]
 
 
 def test_a_later_format_asks_for_an_upgrade(folder):

@@ -1,6 +1,7 @@
 import pytest
 
 from drydock.attachments import tags
+from drydock.project.release_record import ReleaseRecord
 from drydock.publish import gate
 from drydock.schema import fingerprint
 from tests.support.candidates import START, build_info, result
@@ -26,7 +27,7 @@ def run(level="served", **details):
     ],
 )
 def test_enough(runs):
-    assert gate.standing(BUILD, runs).shortfalls == gate.standing(BUILD, reversed(runs)).shortfalls == []
+    assert gate.evaluate(BUILD, runs).shortfalls == gate.evaluate(BUILD, reversed(runs)).shortfalls == []
 
 
 @pytest.mark.parametrize(
@@ -47,23 +48,52 @@ def test_enough(runs):
     ],
 )
 def test_not_enough(runs, why):
-    assert why in gate.standing(BUILD, runs).lacking["gemma"]
-    assert why in gate.standing(BUILD, reversed(runs)).lacking["gemma"]
+    assert why in gate.evaluate(BUILD, runs).missing["gemma"]
+    assert why in gate.evaluate(BUILD, reversed(runs)).missing["gemma"]
 
 
 def test_every_required_recipe_is_needed():
     build = build_info(DIGEST, recipes={name: fingerprint(name) for name in ("gemma", "tiny")})
-    assert gate.standing(build, [run(recipe="tiny")]).unserved == ["gemma"]
+    assert gate.evaluate(build, [run(recipe="tiny")]).unserved == ["gemma"]
 
 
 def test_a_target_with_no_recipes_must_still_have_served_something():
     build = build_info(DIGEST, recipes={})
-    assert gate.standing(build, [run("checked")]).shortfalls
-    assert not gate.standing(build, [run(recipe="tiny")]).shortfalls
+    assert gate.evaluate(build, [run("checked")]).shortfalls
+    assert not gate.evaluate(build, [run(recipe="tiny")]).shortfalls
 
 
 def test_later_build_info_cannot_drop_a_recipe():
-    assert gate.governing([build_info(DIGEST, recipes={}), build_info(DIGEST, built_at=START)]).recipes == BUILD.recipes
+    assert (
+        gate.merged_build_info([build_info(DIGEST, recipes={}), build_info(DIGEST, built_at=START)]).recipes
+        == BUILD.recipes
+    )
+
+
+@pytest.mark.parametrize(
+    ("runs", "failed"),
+    [
+        ([run(), run("failed")], True),
+        ([run("failed", recipe="tiny")], True),
+        ([run(), run("failed", recipe="tiny", minute=1)], False),
+        ([run("failed"), run("checked", minute=1)], False),
+    ],
+)
+def test_whether_the_latest_run_failed(runs, failed):
+    assert bool(gate.evaluate(BUILD, runs).latest_failure) == failed
+
+
+@pytest.mark.parametrize("stored", ["waivers", "waived"])
+def test_a_waiver_covers_what_was_known_whether_stored_as_data_or_as_the_first_sentence(stored):
+    known = [run("failed", minute=0.5)]
+    forms = {
+        "waivers": gate.evaluate(BUILD, known).waivers,
+        "waived": ["gemma: failed on a100-80gb at 2025-01-01 00:00 UTC (chat)"],
+    }
+    record = ReleaseRecord(action="promote", line="gpu", digest=DIGEST, tags={}, at=START, **{stored: forms[stored]})
+    assert gate.evaluate(BUILD, known).is_waived("gemma", record)
+    assert not gate.evaluate(BUILD, known).is_waived("tiny", record)
+    assert not gate.evaluate(BUILD, [*known, run("failed", minute=1)]).is_waived("gemma", record)
 
 
 def test_tags_of_a_fork_with_weights_in_a_rerun():

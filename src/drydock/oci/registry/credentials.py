@@ -22,7 +22,7 @@ _HELPER_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Login:
+class Credentials:
     username: str
     secret: str = field(repr=False)
     source: Path
@@ -32,11 +32,11 @@ class Login:
         return "Basic " + base64.b64encode(f"{self.username}:{self.secret}".encode()).decode()
 
 
-def find_login(repository: Repository) -> Login | None:
+def find_credentials(repository: Repository) -> Credentials | None:
     """The first login for this repository, in the order of containers-auth.json(5)."""
-    for path in _login_files():
+    for path in _credential_files():
         try:
-            login = _login_in(json.loads(path.read_bytes().strip() or b"{}"), repository, path)
+            login = _credentials_in(json.loads(path.read_bytes().strip() or b"{}"), repository, path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             continue
         except (ValueError, TypeError, AttributeError, KeyError):
@@ -79,7 +79,7 @@ def _docker_home() -> Path:
     return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
 
 
-def _login_files() -> Iterator[Path]:
+def _credential_files() -> Iterator[Path]:
     if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
         yield Path(chosen)
     elif runtime := os.environ.get("XDG_RUNTIME_DIR"):
@@ -90,7 +90,7 @@ def _login_files() -> Iterator[Path]:
     yield _docker_home() / "config.json"
 
 
-def _login_in(config: dict[str, Any], repository: Repository, path: Path) -> Login | None:
+def _credentials_in(config: dict[str, Any], repository: Repository, path: Path) -> Credentials | None:
     helpers = {_scope(key): name for key, name in (config.get("credHelpers") or {}).items()}
     helper = helpers.get(repository.host) or config.get("credsStore")
     if helper and (login := _ask_helper(helper, repository.host, path)):
@@ -100,12 +100,12 @@ def _login_in(config: dict[str, Any], repository: Repository, path: Path) -> Log
     while scope:  # podman can log in to one namespace of a registry. The narrowest wins.
         entry = entries.get(scope) or {}
         if token := entry.get("identitytoken"):
-            return Login(IDENTITY_TOKEN, token, path)
+            return Credentials(IDENTITY_TOKEN, token, path)
         if entry.get("auth"):
             username, secret = base64.b64decode(entry["auth"]).decode().split(":", 1)
-            return Login(username, secret, path)
+            return Credentials(username, secret, path)
         if entry.get("username") and entry.get("password"):
-            return Login(entry["username"], entry["password"], path)
+            return Credentials(entry["username"], entry["password"], path)
         scope = scope.rpartition("/")[0]
     return None
 
@@ -117,7 +117,7 @@ def _scope(key: str) -> str:
     return DOCKER_HUB if key in DOCKER_HUB_ALIASES else key.rstrip("/")
 
 
-def _ask_helper(name: str, host: str, path: Path) -> Login | None:
+def _ask_helper(name: str, host: str, path: Path) -> Credentials | None:
     program = process.require(f"docker-credential-{name}", f"{path} names it. Install it, or remove that entry.")
     server = _DOCKER_HUB_KEY if host == DOCKER_HUB else host
     done = process.run([program, "get"], stdin=server, timeout=_HELPER_SECONDS, check=False)
@@ -126,4 +126,4 @@ def _ask_helper(name: str, host: str, path: Path) -> Login | None:
             return None
         raise process.failure(done)
     answer = json.loads(done.stdout)
-    return Login(answer["Username"], answer["Secret"], path) if answer["Secret"] else None
+    return Credentials(answer["Username"], answer["Secret"], path) if answer["Secret"] else None

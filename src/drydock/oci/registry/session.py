@@ -108,8 +108,8 @@ class Session:
             raise HostError(f"Can't reach the registry {host}: {describe(error)}.", fix) from None
 
     @cached_property
-    def _login(self) -> credentials.Login | None:
-        return credentials.find_login(self.repository)
+    def _credentials(self) -> credentials.Credentials | None:
+        return credentials.find_credentials(self.repository)
 
     def _answer(self, refusal: httpx2.Response, sent: str | None) -> None:
         scheme, parameters = parse_challenge(refusal.headers.get("WWW-Authenticate", ""))
@@ -118,13 +118,13 @@ class Session:
                 return  # Another thread has answered already.
             if scheme == "bearer" and "realm" in parameters:
                 self._authorization = f"Bearer {self._token(parameters)}"
-            elif scheme == "basic" and self._login:
-                self._authorization = self._login.basic
+            elif scheme == "basic" and self._credentials:
+                self._authorization = self._credentials.basic
             else:
                 raise self._failure(refusal)
 
     def _token(self, challenge: dict[str, str]) -> str:
-        realm, login = httpx2.URL(challenge["realm"]), self._login
+        realm, login = httpx2.URL(challenge["realm"]), self._credentials
         if login and realm.scheme != "https" and not (is_loopback(realm.host) or self._is_registry(realm)):
             raise HostError(f"{self.repository.host} wants the login sent to {realm.host} without TLS. It was not.")
         scopes = sorted(self._scopes.union(challenge.get("scope", "").split()))
@@ -157,7 +157,7 @@ class Session:
             return TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
         if status not in (401, 403):
             return RefusedError(f"{self.repository} answered {said}.", status=status)
-        tried = f"the login in {self._login.source}" if self._login else "a request with no login"
+        tried = f"the login in {self._credentials.source}" if self._credentials else "a request with no login"
         fix = f"Run `docker login {host}` or `podman login {host}` as a user with access, and check the name."
         return RefusedError(f"{self.repository} refused {tried}: {said}.", fix, status)
 
