@@ -19,6 +19,7 @@ from drydock.indexes.fetch import fetch_toolchain, fetch_wheels
 from drydock.oci.registry import pull_image, push_image
 from drydock.project.folder import Project
 from drydock.runtime.stage import ensure_runtime
+from drydock.settings import Settings
 from drydock.util import disk
 from drydock.util.cache import Cache
 from drydock.util.progress import Reporter
@@ -92,8 +93,8 @@ class Benchmark:
 
     def push(self, ws, build, repo):
         """The transfer alone: `drydock push` would want a smoke result first."""
-        push_image(ws.store, images.stored(ws, build), repo, [build.vllm_version], Reporter())
-        push_image(ws.store, ws.store.image(build.runtime.digest), repo, [build.runtime.tag], Reporter())
+        push_image(ws.store, images.stored(ws, build), repo, [build.vllm_version], ws.settings, Reporter())
+        push_image(ws.store, ws.store.image(build.runtime.digest), repo, [build.runtime.tag], ws.settings, Reporter())
 
     def packed(self, old, new):
         with self.registry() as repo:
@@ -138,12 +139,15 @@ class Benchmark:
                 podman("push", "--quiet", "--tls-verify=false", runtime, f"{repo}:runtime")
             with self.timed("conventional_push"):
                 podman("push", "--quiet", "--tls-verify=false", "one-run", f"{repo}:{NEW}")
-            pushed = pull_image(ws.store, f"{repo}:{NEW}", "linux/amd64", Reporter(), layers=False)
+            pushed = pull_image(ws.store, f"{repo}:{NEW}", "linux/amd64", ws.settings, Reporter(), layers=False)
         self.sizes["conventional"] = sum(layer.size for layer in pushed.layers)
 
     def run(self):
         projects, cache = [self.project(OLD), self.project(NEW)], self.cache("cache")
-        old, new = (Workspace(project, cache, engine_name="podman") for project in projects)
+        old, new = (
+            Workspace(project, cache, settings=Settings.from_environment().with_flags(engine="podman"))
+            for project in projects
+        )
         runtime = ensure_runtime(new, new.project.target(TARGET), new.project.lock(TARGET)).in_engine(new)
         reproducible = self.packed(old, new)
         self.conventional(new, runtime)

@@ -44,12 +44,13 @@ def drydock(tmp_path):
 
 @pytest.fixture
 def ws(drydock, tmp_path):
-    """The same project and cache, for calling steps directly."""
+    """The same project and cache, for calling functions directly. Its settings follow `monkeypatch.setenv`."""
     from drydock.project.folder import Project
+    from drydock.settings import Settings
     from drydock.util.cache import Cache
     from drydock.workspace import Workspace
 
-    return Workspace(Project(drydock.folder), Cache(tmp_path / "cache"), engine_name="podman")
+    return Workspace(Project(drydock.folder), Cache(tmp_path / "cache"), settings=Settings(os.environ))
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from pathlib import Path
 from drydock.errors import InputError
 from drydock.oci.reference import Repository
 from drydock.project.target import Target
-from drydock.settings import setting
+from drydock.settings import Settings
 from drydock.workspace import Workspace
 
 BUILD_RUNNER = "self-hosted,build"
@@ -49,7 +49,7 @@ class TargetPlan:
 
 def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan]:
     """Wrong inputs are refused here, before any job waits for a runner."""
-    repository, wheel_run = _repository(options.repo), options.wheel_run.strip()
+    repository, wheel_run = _repository(ws.settings, options.repo), options.wheel_run.strip()
     forked = bool(options.vllm_repo or options.vllm_ref)
     if wheel_run and forked:
         raise InputError("An earlier run's wheels are a finished build.", "Leave out the vLLM repository and ref.")
@@ -81,9 +81,9 @@ def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan
     return plans
 
 
-def log_in(repo: str) -> Path | None:
+def log_in(settings: Settings, repo: str) -> Path | None:
     """Store a login for this job alone. `docker login` needs Docker, and shares its file with a runner's other jobs."""
-    host = _repository(repo).host
+    host = _repository(settings, repo).host
     if not (password := os.environ.get("REGISTRY_PASSWORD")):
         return None
     login = base64.b64encode(f"{_variable('REGISTRY_USERNAME')}:{password}".encode()).decode()
@@ -108,9 +108,9 @@ def set_outputs(text: str) -> dict[str, str]:
     return outputs
 
 
-def _repository(flag: str) -> Repository:
+def _repository(settings: Settings, flag: str) -> Repository:
     # GitHub allows capitals in a repository's name, and registries don't.
-    return Repository.parse(setting("REPO", flag) or f"ghcr.io/{_variable('GITHUB_REPOSITORY').lower()}")
+    return Repository.parse(flag or settings.repo or f"ghcr.io/{_variable('GITHUB_REPOSITORY').lower()}")
 
 
 def _labels(text: str, target: Target) -> list[str]:

@@ -116,7 +116,7 @@ def _published_as(ws: Workspace, name: str, found: EngineImage) -> str | None:
     if not (is_remote(name) and found.repo_digests and TARGET_LABEL in (found.config.get("Labels") or {})):
         return None
     try:
-        image = pull_image(ws.store, name, found.platform, ws.report, layers=False)
+        image = pull_image(ws.store, name, found.platform, ws.settings, ws.report, layers=False)
     except HostError:
         return None
     if image and not found.is_copy_of(image):
@@ -141,7 +141,7 @@ def _engine_digest(found: EngineImage, name: str) -> str:
 def _pull(ws: Workspace, name: str) -> tuple[str, str, str]:
     if not is_remote(name):
         raise InputError(f"{name!r} is not a target, or an image in {ws.engine.name}.", _near(ws, name))
-    image = pull_image(ws.store, name, ws.engine.platform, ws.report)
+    image = pull_image(ws.store, name, ws.engine.platform, ws.settings, ws.report)
     if not image:
         raise InputError(f"Neither {ws.engine.name} nor the registry has {name}.")
     reference = load(ws, image, f"{NAMESPACE}-pulled:{oci.short(image.digest)}")

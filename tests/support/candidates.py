@@ -17,6 +17,7 @@ from drydock.project.evidence import Check, ModelUsed, SmokeResult
 from drydock.publish.promote import PromoteOptions, promote
 from drydock.publish.push import push
 from drydock.schema import fingerprint
+from drydock.settings import Settings
 
 START = datetime(2025, 1, 1, tzinfo=UTC)
 KEY_PASSWORD = "planted-key-password"
@@ -106,7 +107,7 @@ def digest_of(reference):
 
 
 def pointed(repo, *tags):
-    return [resolve_digest(f"{repo}:{tag}") for tag in tags]
+    return [resolve_digest(f"{repo}:{tag}", Settings.from_environment()) for tag in tags]
 
 
 def tool(*argv, env=None, check=True, **options):

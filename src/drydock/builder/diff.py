@@ -83,7 +83,7 @@ def _side(ws: Workspace, name: str, platform: str) -> _Side:
         problem = f"{name!r} is not a target, a build of this project or an image in a registry."
         raise InputError(problem, suggest(name, ws.project.target_names()))
 
-    image = pull_image(ws.store, name, platform, ws.report, layers=False)
+    image = pull_image(ws.store, name, platform, ws.settings, ws.report, layers=False)
     if not image:
         raise InputError(f"The registry has no {name}.")
     build = build_records.with_digest(ws, image.digest) or fetch_build_info(ws, name)

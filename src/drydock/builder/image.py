@@ -26,7 +26,7 @@ from drydock.runtime import base as bases
 from drydock.runtime import context
 from drydock.runtime.render import changes_the_wheels_stage, labels, render, update
 from drydock.runtime.stage import Runtime, build_stage, ensure_runtime
-from drydock.settings import setting
+from drydock.settings import Settings
 from drydock.sources import build_sources
 from drydock.weights import bake
 from drydock.workspace import Workspace
@@ -37,7 +37,6 @@ Titled = list[tuple[str, oci.Blob]]
 @dataclass(frozen=True)
 class BuildOptions:
     builder: Builder = "pack"
-    base: str | None = None
     load: bool = True
     compression: Compression = "zstd"
     repo: str | None = None
@@ -48,29 +47,17 @@ class BuildOptions:
     """A model whose weights are baked in."""
     lock: Lock | None = None
     """A derived lock, used in place of the target's own."""
-    jobs: int = 0
 
     @classmethod
-    def from_flags(
-        cls,
-        *,
-        builder: str = "",
-        base: str = "",
-        load: bool = True,
-        compression: str = "",
-        repo: str = "",
-        model: str = "",
-        jobs: int = 0,
-    ) -> "BuildOptions":
+    def from_settings(cls, settings: Settings, *, load: bool = True, model: str = "") -> "BuildOptions":
+        bases.override(settings)  # A mistake in it should not wait for the lock.
         return cls(
-            builder=one_of("builder", setting("BUILDER", builder), ("pack", "containerfile")),
-            base=bases.override(base),
+            builder=one_of("builder", settings.builder, ("pack", "containerfile")),
             load=load,
-            compression=one_of("compression", setting("COMPRESSION", compression), ("zstd", "gzip")),
-            repo=setting("REPO", repo),
-            trust=trust_from() if setting("REPO", repo) else None,
+            compression=one_of("compression", settings.compression, ("zstd", "gzip")),
+            repo=settings.repo or None,
+            trust=trust_from(settings) if settings.repo else None,
             model=model or None,
-            jobs=jobs,
         )
 
 
@@ -81,15 +68,15 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     if choice:
         # Such an image is for this one model, so that is what its release must show.
         recipes = {choice.recipe.name: choice.recipe.sha256}
-    lock = options.lock or _own_lock(ws, target, options.base)
+    lock = options.lock or _own_lock(ws, target)
     builder = options.builder
     if builder == "pack" and changes_the_wheels_stage(ws.project, target, lock):
         ws.report.info("The template has steps after the wheels, so the Containerfile builder is used.")
         builder = "containerfile"
 
     baked = bake(ws, choice, options.compression) if choice else None
-    runtime = ensure_runtime(ws, target, lock, options.base, options.compression, options.repo or None, options.trust)
-    built, groups = _wheels(ws, target, lock, options)
+    runtime = ensure_runtime(ws, target, lock, options.compression, options.repo or None, options.trust)
+    built, groups = _wheels(ws, target, lock)
     if builder == "pack":
         image = _packed(ws, target, lock, groups, runtime, options.compression)
     else:
@@ -130,33 +117,31 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     return info
 
 
-def write_context(ws: Workspace, target: Target, folder: Path, base: str | None = None) -> None:
+def write_context(ws: Workspace, target: Target, folder: Path) -> None:
     """The Containerfile and all that it mounts, for any other builder."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder.", "Name a new folder for the context.")
-    lock = _own_lock(ws, target, base)
-    _, groups = _wheels(ws, target, lock, BuildOptions(base=base))
+    lock = _own_lock(ws, target)
+    _, groups = _wheels(ws, target, lock)
     partial = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     context.add_own_files(ws, target, partial)
     context.add_runtime(ws, lock, partial)
     _add_wheels(ws, target, lock, groups, partial)
-    context.write(partial / "Containerfile", render(ws.project, target, lock, base=bases.override(base)).encode())
+    context.write(
+        partial / "Containerfile", render(ws.project, target, lock, base=bases.override(ws.settings)).encode()
+    )
     partial.replace(folder)
 
 
-def _own_lock(ws: Workspace, target: Target, base: str | None) -> Lock:
-    lock = ensure_lock(ws, target, base)
+def _own_lock(ws: Workspace, target: Target) -> Lock:
+    lock = ensure_lock(ws, target)
     update(ws.project, target, lock)
     return lock
 
 
-def _wheels(
-    ws: Workspace, target: Target, lock: Lock, options: BuildOptions
-) -> tuple[list[BuiltWheel], list[plan.Group]]:
-    built: list[BuiltWheel] = []
-    if lock.sources:
-        built = build_sources(ws, target, lock, base=options.base, jobs=options.jobs)
+def _wheels(ws: Workspace, target: Target, lock: Lock) -> tuple[list[BuiltWheel], list[plan.Group]]:
+    built = build_sources(ws, target, lock) if lock.sources else []
     wheels = [plan.Wheel(w.name, w.filename, w.sha256, w.size) for w in lock.wheels]
     wheels += [
         plan.Wheel(w.name, w.filename, w.sha256, ws.cache.files.path(w.sha256).stat().st_size, True) for w in built

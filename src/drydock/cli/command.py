@@ -88,12 +88,14 @@ def _number(flag: str, text: str) -> int:
 
 def _execute(body: Callable[[Workspace], Outcome], common: dict[str, Any], uses_cache: bool) -> int:
     from drydock.cli import terminal
+    from drydock.settings import Settings
     from drydock.workspace import Workspace
 
     # CI cancels a job with SIGTERM, which should clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        ws = Workspace.here(terminal.reporter(), common["engine"], common["cache"])
+        settings = Settings.from_environment().with_flags(engine=common["engine"], cache=common["cache"])
+        ws = Workspace.here(terminal.reporter(), settings)
         with ws.using_cache() if uses_cache else nullcontext():
             outcome = body(ws)
     except (Exception, KeyboardInterrupt) as caught:

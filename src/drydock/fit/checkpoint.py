@@ -39,7 +39,7 @@ def read_checkpoint(ws: Workspace, choice: ModelChoice) -> Checkpoint:
             return read_folder(cache.snapshot(commit))
         except MissingFileError:
             pass  # only part of the snapshot was downloaded
-    read = partial(Peek(cache, ws.report).start_of, revision)
+    read = partial(Peek(cache, ws.settings, ws.report).start_of, revision)
     return _read(read, f"{repository}@{revision}", [_SINGLE], ws.report)
 
 

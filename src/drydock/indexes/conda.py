@@ -10,7 +10,7 @@ from rattler.networking import AddHeadersMiddleware, Client
 
 from drydock.errors import CheckError, InputError
 from drydock.util.download import Web, shown
-from drydock.util.retries import Patience, TransientError
+from drydock.util.retries import TransientError
 
 _READ_FACTOR = 10
 
@@ -18,7 +18,7 @@ _READ_FACTOR = 10
 def solve(
     channel: Web, specs: Sequence[str], subdir: str, glibc: str, before: datetime
 ) -> list[rattler.RepoDataRecord]:
-    site, patience = channel.site, Patience.from_environment()
+    site, retries = channel.site, channel.retries
     system = {"__glibc": glibc, "__unix": "0", "__linux": "4.18"}
     virtual = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
@@ -26,7 +26,7 @@ def solve(
     ]
     host, login = site.url.split("/")[2].rsplit(":", 1)[0], site.authorization(site.url)
     # rattler's limit is for a whole request, and a channel's listing may be tens of megabytes.
-    seconds = max(int(patience.seconds * _READ_FACTOR), 1)
+    seconds = max(int(retries.seconds * _READ_FACTOR), 1)
     client = Client([AddHeadersMiddleware(lambda to, _path: login if to == host else None)], timeout=seconds)
 
     def attempt() -> list[rattler.RepoDataRecord]:
@@ -47,7 +47,7 @@ def solve(
             raise TransientError(str(error).replace(site.url, shown(site.url)).splitlines()[0]) from None
 
     try:
-        return patience.retry(attempt, shown(site.url), "read the conda channel", channel.report.warn)
+        return retries.retry(attempt, shown(site.url), "read the conda channel", channel.report.warn)
     except exceptions.InvalidMatchSpecError as error:
         raise InputError(f"One of {', '.join(specs)} is not a conda requirement: {error}.") from None
     except exceptions.SolverError as error:

@@ -7,10 +7,10 @@ from packaging.utils import InvalidSdistFilename, parse_sdist_filename
 from packaging.version import Version
 
 from drydock.errors import CheckError, HostError
-from drydock.indexes.sites import index_variable
 from drydock.indexes.target_indexes import Indexes, conda_channel
 from drydock.project.package import LockedConda, LockedWheel
 from drydock.project.target import Target
+from drydock.settings import index_variable
 from drydock.util import disk
 from drydock.util.download import Site, Web
 from drydock.util.parallel import Move, Position, move_all
@@ -72,7 +72,7 @@ def fetch_sdist(
 
 def fetch_url(ws: Workspace, url: str, sha256: str | None = None) -> str:
     """The sha256 of a file, now in the cache. Any login comes from netrc."""
-    with Web(Site(url), ws.cache, ws.report) as web:
+    with Web(Site(url), ws.cache, ws.settings, ws.report) as web:
         return web.download(url, sha256)
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any
 from urllib.parse import unquote, urljoin
 
 from drydock.errors import HostError
-from drydock.indexes.sites import index_variable
+from drydock.settings import index_variable
 from drydock.util import disk
 from drydock.util.download import NoRangesError, NotFoundError, Page, Web, shown
 from drydock.util.retries import RefusedError

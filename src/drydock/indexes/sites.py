@@ -9,32 +9,28 @@ from urllib.parse import unquote, urlsplit
 
 from drydock.errors import InputError
 from drydock.indexes import uv
+from drydock.settings import Settings, index_variable
 from drydock.util.download import Site
 
 
-def index_variable(name: str) -> str:
-    return f"DRYDOCK_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
-
-
-def index_site(name: str, url: str | None, project: Path) -> Site:
+def index_site(settings: Settings, name: str, url: str | None, project: Path) -> Site:
     """The user's mirror of an index, or else `url`, or else the index that their uv or pip would use."""
     variable = index_variable(name)
-    url = os.environ.get(variable) or url or _default_index(project)
+    url = settings.index_url(name) or url or _default_index(project)
     if named := re.fullmatch(r"([\w.-]+)=(.+)", url):  # uv's NAME=URL, whose login has variables of its own.
-        return _site(variable, named[2], index_variable(named[1]).replace("DRYDOCK", "UV", 1))
-    return _site(variable, url)
+        return _site(settings, variable, named[2], index_variable(named[1]).replace("DRYDOCK", "UV", 1))
+    return _site(settings, variable, url)
 
 
-def channel_site() -> Site:
-    variable = "DRYDOCK_CONDA_CHANNEL"
-    if not (url := os.environ.get(variable)):
+def channel_site(settings: Settings) -> Site:
+    if not (url := settings.conda_channel):
         from rattler import Channel
 
         url = str(Channel("conda-forge").base_url)
-    return _site(variable, url)
+    return _site(settings, "DRYDOCK_CONDA_CHANNEL", url)
 
 
-def _site(variable: str, url: str, *also: str) -> Site:
+def _site(settings: Settings, variable: str, url: str, *also: str) -> Site:
     # No message repeats the address, since it may hold a password.
     try:
         parts = urlsplit(url.strip())
@@ -44,17 +40,13 @@ def _site(variable: str, url: str, *also: str) -> Site:
     if not valid:
         fix = f"Set {variable} to one, with any login in {variable}_USERNAME and {variable}_PASSWORD."
         raise InputError(f"The address for {variable} is not a valid http or https URL.", fix)
-    username = _first("USERNAME", variable, *also) or unquote(parts.username or "")
-    password = _first("PASSWORD", variable, *also) or unquote(parts.password or "")
+    username, password = settings.credentials(variable, *also)
+    username, password = username or unquote(parts.username or ""), password or unquote(parts.password or "")
     return Site(
         f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/",
         (username, password) if username or password else None,
         f"Set {variable}_USERNAME and {variable}_PASSWORD, or add the host to ~/.netrc.",
     )
-
-
-def _first(suffix: str, *variables: str) -> str | None:
-    return next(filter(None, (os.environ.get(f"{variable}_{suffix}") for variable in variables)), None)
 
 
 def _default_index(project: Path) -> str:

@@ -32,8 +32,11 @@ class Indexes:
             raise CheckError(f"The lock names an index {name!r}, and {target.name} has none of that name.", fix)
         with self._lock:
             if name not in self._opened:
-                site = index_site(name, target.indexes[name].url if name in target.indexes else None, ws.project.root)
-                self._opened[name] = PackageIndex(name, self._stack.enter_context(Web(site, ws.cache, ws.report)))
+                url = target.indexes[name].url if name in target.indexes else None
+                site = index_site(ws.settings, name, url, ws.project.root)
+                self._opened[name] = PackageIndex(
+                    name, self._stack.enter_context(Web(site, ws.cache, ws.settings, ws.report))
+                )
             return self._opened[name]
 
     def serving(self, package: str) -> PackageIndex:
@@ -41,4 +44,4 @@ class Indexes:
 
 
 def conda_channel(ws: Workspace) -> Web:
-    return Web(channel_site(), ws.cache, ws.report)
+    return Web(channel_site(ws.settings), ws.cache, ws.settings, ws.report)

@@ -6,19 +6,16 @@ from drydock.errors import HostError
 from drydock.oci.registry import resolve_digest
 from drydock.project.lock_file import LockedBase
 from drydock.project.target import Target
-from drydock.settings import setting
 from drydock.workspace import Workspace
 
 
-def lock_base(
-    ws: Workspace, target: Target, previous: LockedBase | None, refresh: bool, instead: str | None
-) -> LockedBase:
-    """`instead` is the base that this host builds on. Such a host may reach no registry, so none is asked."""
+def lock_base(ws: Workspace, target: Target, previous: LockedBase | None, refresh: bool) -> LockedBase:
+    """A host that is set to build on another base may reach no registry, so none is asked."""
     kept = previous if previous and previous.reference == target.base else None
     if kept and not refresh:
         return kept
     digest = target.base.partition("@")[2] or None
-    if not digest and not setting("BASE", instead) and not target.base.startswith("localhost/"):
+    if not digest and not ws.settings.base and not target.base.startswith("localhost/"):
         digest = _ask_registry(ws, target.base)
     if not digest and kept and kept.digest:
         ws.report.warn(f"{target.base} keeps its locked digest. Only its OS packages are refreshed.")
@@ -29,7 +26,7 @@ def lock_base(
 
 def _ask_registry(ws: Workspace, reference: str) -> str | None:
     try:
-        if digest := resolve_digest(reference):
+        if digest := resolve_digest(reference, ws.settings):
             return digest
         why = "Its registry has no such image."
     except HostError as error:

@@ -24,7 +24,6 @@ def derive(
     ref: str = "",
     wheel: str = "",
     network: bool = False,
-    base: str | None = None,
 ) -> tuple[Target, Lock]:
     """With nothing named, this is the target itself and its own lock."""
     if wheel and (repository or ref):
@@ -32,10 +31,10 @@ def derive(
     if network and not (repository or ref):
         raise InputError("--source-network goes with --vllm-repo.", "In a target file, write network = true.")
     if wheel:
-        return _with_wheels(ws, target, Path(wheel).expanduser(), base)
+        return _with_wheels(ws, target, Path(wheel).expanduser())
     if repository or ref:
-        return _relocked(ws, target, {target.vllm_package: _fork(target, repository, ref, network)}, base)
-    return target, resolver.ensure_lock(ws, target, base=base)
+        return _relocked(ws, target, {target.vllm_package: _fork(target, repository, ref, network)})
+    return target, resolver.ensure_lock(ws, target)
 
 
 def _fork(target: Target, repository: str, ref: str, network: bool) -> Source:
@@ -50,9 +49,9 @@ def _fork(target: Target, repository: str, ref: str, network: bool) -> Source:
     return files.parse(Source, kept | named, "--vllm-repo, --vllm-ref")
 
 
-def _with_wheels(ws: Workspace, target: Target, place: Path, base: str | None) -> tuple[Target, Lock]:
+def _with_wheels(ws: Workspace, target: Target, place: Path) -> tuple[Target, Lock]:
     lock = _own_lock(ws, target)
-    keys = {inputs.wheel_key(ws, target, lock, locked, base): locked for locked in lock.sources} if lock else {}
+    keys = {inputs.wheel_key(ws, target, lock, locked): locked for locked in lock.sources} if lock else {}
     sources = {}
     for name, path in _wheels_at(place).items():
         if name not in (target.vllm_package, *target.sources, *target.pins, *(lock.versions() if lock else ())):
@@ -69,7 +68,7 @@ def _with_wheels(ws: Workspace, target: Target, place: Path, base: str | None) -
         sources[name] = files.parse(Source, {"wheel": path.name, "sha256": sha256, "extras": extras}, path)
     if lock and not sources:
         return target, lock
-    return _relocked(ws, target, sources, base)
+    return _relocked(ws, target, sources)
 
 
 def _wheels_at(place: Path) -> dict[str, Path]:
@@ -94,11 +93,11 @@ def _own_lock(ws: Workspace, target: Target) -> Lock | None:
     return lock
 
 
-def _relocked(ws: Workspace, target: Target, sources: dict[str, Source], base: str | None) -> tuple[Target, Lock]:
+def _relocked(ws: Workspace, target: Target, sources: dict[str, Source]) -> tuple[Target, Lock]:
     """Every pin of the target's own lock stays, unless the new code needs another version."""
     previous = _own_lock(ws, target)
     if previous:
         # A branch on the command line means its tip today, also where the target has locked that branch.
         previous = previous.model_copy(update={"sources": [s for s in previous.sources if s.name not in sources]})
     derived = target.model_copy(update={"sources": target.sources | sources})
-    return derived, resolver.resolve_lock(ws, derived, previous, base=base)
+    return derived, resolver.resolve_lock(ws, derived, previous)

@@ -26,18 +26,18 @@ class Update:
     changes: list[Change]
 
 
-def ensure_lock(ws: Workspace, target: Target, base: str | None = None) -> Lock:
+def ensure_lock(ws: Workspace, target: Target) -> Lock:
     """The target's lock, made now if it has none. A stale one is never changed unasked."""
     lock = ws.project.lock(target.name)
     if lock is None:
-        return update_lock(ws, target, base=base).lock
+        return update_lock(ws, target).lock
     if reasons := state.stale_reasons(ws, target, lock):
         fix = f"Run `drydock lock --target {target.name}`."
         raise CheckError(f"The lock of {target.name} is stale: {'; '.join(reasons)}.", fix)
     return lock
 
 
-def update_lock(ws: Workspace, target: Target, upgrade: Iterable[str] = (), base: str | None = None) -> Update:
+def update_lock(ws: Workspace, target: Target, upgrade: Iterable[str] = ()) -> Update:
     """Bring the lock file up to date. A failure leaves the old one as it was."""
     upgrade = list(upgrade)
     try:
@@ -46,19 +46,17 @@ def update_lock(ws: Workspace, target: Target, upgrade: Iterable[str] = (), base
         raise InputError(error.message, error.fix or "Restore it from git, or delete it to lock afresh.") from None
     if previous and not upgrade and not state.stale_reasons(ws, target, previous):
         return Update(previous, created=False, written=False, changes=[])
-    lock = resolve_lock(ws, target, previous, upgrade, base)
+    lock = resolve_lock(ws, target, previous, upgrade)
     if lock != previous:
         disk.write_text(ws.project.lock_path(target.name), lock.to_json())
     return Update(lock, previous is None, lock != previous, changes(previous, lock) if previous else [])
 
 
-def resolve_lock(
-    ws: Workspace, target: Target, previous: Lock | None, upgrade: Iterable[str] = (), base: str | None = None
-) -> Lock:
+def resolve_lock(ws: Workspace, target: Target, previous: Lock | None, upgrade: Iterable[str] = ()) -> Lock:
     """A lock that keeps what it can of `previous`. Writes nothing."""
     asked = read_upgrade(target, upgrade)
     refresh = bool(asked.words & {"base", "all"})
-    locked_base = lock_base(ws, target, previous.base if previous else None, refresh, base)
+    locked_base = lock_base(ws, target, previous.base if previous else None, refresh)
     only_base = asked.words == {"base"} and not asked.packages and not asked.sources
     if only_base and previous and not state.stale_reasons(ws, target, previous):
         return previous.model_copy(update={"base": locked_base})
@@ -66,7 +64,7 @@ def resolve_lock(
     partial = _partial(target, locked_base, toolchain)
     sources = []
     if target.sources:
-        sources = lock_sources(ws, target, partial, previous, asked.sources, base=base)
+        sources = lock_sources(ws, target, partial, previous, asked.sources)
     found = lock_wheels(ws, target, partial.python, sources, None if "all" in asked.words else previous, asked.packages)
     lock = partial.model_copy(
         update={
@@ -81,9 +79,9 @@ def resolve_lock(
     return lock
 
 
-def toolchain_lock(ws: Workspace, target: Target, base: str | None = None) -> Lock:
+def toolchain_lock(ws: Workspace, target: Target) -> Lock:
     """A lock with no wheels: enough for the runtime stage, on a host that can't reach the target's indexes."""
-    return _partial(target, lock_base(ws, target, None, False, base), lock_toolchain(ws, target, None))
+    return _partial(target, lock_base(ws, target, None, False), lock_toolchain(ws, target, None))
 
 
 def _partial(target: Target, base: LockedBase, toolchain: list[LockedConda]) -> Lock:

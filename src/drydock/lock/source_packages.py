@@ -28,8 +28,6 @@ def lock_sources(
     partial: Lock,
     previous: Lock | None,
     upgrade: Collection[str] = (),
-    *,
-    base: str | None = None,
 ) -> list[LockedSource]:
     """`partial` needs only its base and toolchain. A source keeps its commit unless `upgrade` names it."""
     before = {source.name: source for source in previous.sources} if previous else {}
@@ -40,12 +38,12 @@ def lock_sources(
             locked.append(old)
             continue
         if not source.wheel:
-            ws.engine  # noqa: B018  # a host without one should hear so before a long download
+            ws.require_engine()
         found = content.find_content(ws, target, name, old.content if old else None)
         if source.wheel:
             locked.append(_lock_wheel(ws, target, partial, name, found))
         else:
-            locked.append(_remembered(Builder(ws, target, partial, base), name, found, afresh=name in upgrade))
+            locked.append(_remembered(Builder(ws, target, partial), name, found, afresh=name in upgrade))
     return locked
 
 

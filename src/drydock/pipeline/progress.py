@@ -30,7 +30,7 @@ class Progress:
     def of(
         cls, ws: Workspace, build: BuildInfo, repository: Repository, signer: Signer | None, trust: Trust | None
     ) -> Self:
-        with Remote(repository, ws.report) as remote:
+        with Remote(repository, ws.settings, ws.report) as remote:
             if not (manifest := remote.manifest(build.digest)):
                 return cls(build, build.smoke, published=False, pushed=False)
             image = Published(remote, manifest)

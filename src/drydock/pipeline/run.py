@@ -62,7 +62,7 @@ class TargetRelease:
 
 def release(ws: Workspace, selection: str, options: ReleaseOptions) -> list[TargetRelease]:
     """A fault that every target would meet is raised at once. A target's own is kept in its result."""
-    targets, repository = ws.project.targets(selection), repository_from(options.repo)
+    targets, repository = ws.project.targets(selection), repository_from(ws.settings, options.repo)
     for model in filter(None, [*options.models, options.building.model]):
         ws.project.model(model)
     if not options.promote and (options.promoting.tag or options.promoting.to or options.promoting.reason):
@@ -72,9 +72,9 @@ def release(ws: Workspace, selection: str, options: ReleaseOptions) -> list[Targ
     if name := options.promoting.tag:
         repository.tag(name.replace("+", "_"))
     if not options.dry_run:
-        ws.engine  # noqa: B018  # a host without one should hear so before a long download
+        ws.require_engine()
     for each in dict.fromkeys([repository, Repository.parse(options.promoting.to or str(repository))]):
-        with Remote(each, ws.report, write=True) as remote:
+        with Remote(each, ws.settings, ws.report, write=True) as remote:
             remote.resolve("latest")
     return [_Run(ws, target, repository, options, TargetRelease(target.name)).finish() for target in targets]
 

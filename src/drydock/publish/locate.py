@@ -4,12 +4,12 @@ from drydock import build_records
 from drydock.errors import InputError
 from drydock.oci import reference as references
 from drydock.oci.reference import Reference, Repository
-from drydock.settings import setting
+from drydock.settings import Settings
 from drydock.workspace import Workspace
 
 
-def repository_from(flag: str) -> Repository:
-    if not (text := setting("REPO", flag)):
+def repository_from(settings: Settings, flag: str) -> Repository:
+    if not (text := flag or settings.repo):
         raise InputError("Name a repository with --repo or DRYDOCK_REPO.", "For example: --repo ghcr.io/acme/vllm")
     return Repository.parse(text)
 
@@ -26,9 +26,9 @@ def published_name(ws: Workspace, image: str, repo: str) -> Reference:
         return reference
     if image in ws.project.target_names():
         build = build_records.latest(ws, image)
-    if build and build.pushed and not setting("REPO", repo):
+    if build and build.pushed and not (repo or ws.settings.repo):
         return references.parse(build.pushed[-1]).repository.at(build.digest)
-    repository = repository_from(repo)
+    repository = repository_from(ws.settings, repo)
     if build or image.startswith("sha256:"):
         return repository.at(build.digest if build else image)
     return repository.tag(image)

@@ -47,12 +47,15 @@ def promote(ws: Workspace, image: str, options: PromoteOptions) -> Promoted:
     home = Repository.parse(options.to) if options.to else named.repository
     # Some registries hide even the absence of a repository from those who only ask to read it.
     write = not options.dry_run or home != named.repository
-    with Remote(named.repository, ws.report) as source, Remote(home, ws.report, write=write) as remote:
+    with (
+        Remote(named.repository, ws.settings, ws.report) as source,
+        Remote(home, ws.settings, ws.report, write=write) as remote,
+    ):
         candidate = Published.find(source, named)
         build, verdict = _judge(candidate, remote, options)
         whole_image(source, build.digest)
         if home != named.repository:
-            check_layer_sizes(home, candidate.manifest.sizes.items())
+            check_layer_sizes(home, ws.settings, candidate.manifest.sizes.items())
         history = ReleaseHistory(remote, tags.channel(build))
         with history.locked(ws):
             latest = history.latest()

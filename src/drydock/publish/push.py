@@ -43,17 +43,19 @@ def push(
     `elsewhere` holds the results that other hosts attached.
     """
     build = images.build_named(ws, image)
-    repository = repository_from(repo)
+    repository = repository_from(ws.settings, repo)
     _require_smoke(build, image, elsewhere)
     stored = images.stored(ws, build, whole=False)
     contents = {layer.digest: layer.contents for layer in build.layers}
-    check_layer_sizes(repository, [(contents.get(blob.digest) or blob.digest, blob.size) for blob in stored.layers])
+    check_layer_sizes(
+        repository, ws.settings, [(contents.get(blob.digest) or blob.digest, blob.size) for blob in stored.layers]
+    )
     fixed = list(filter(None, [tags.content(build), tags.ci_run(build)]))
     moving = list(filter(None, [tags.commit(build)]))
     names = [str(repository.tag(tag)) for tag in fixed + moving]
     fix = "A CI run pushes one image for each target. Rerun the job, which adds its attempt to the tag."
 
-    with Remote(repository, ws.report, write=True) as remote:
+    with Remote(repository, ws.settings, ws.report, write=True) as remote:
         tags.unclaimed(remote, fixed, build.digest, fix)
         published = Published(remote, upload_image(ws.store, stored, remote))
         _attach_evidence(published, build, signer)
@@ -68,11 +70,11 @@ def push(
 
 def attach_smoke(ws: Workspace, reference: str, result: SmokeResult, key: str = "", keyless: bool = False) -> None:
     """Add a result, passed or failed, to the image that it speaks of, in `reference`'s repository."""
-    signer = signer_from(key, keyless)
+    signer = signer_from(ws.settings, key, keyless)
     named = references.parse(reference)
     if isinstance(named, Digest) and named.name != result.digest:
         raise InputError(f"This result speaks of {result.digest}, and not of {named}.")
-    with Remote(named.repository, ws.report, write=True) as remote:
+    with Remote(named.repository, ws.settings, ws.report, write=True) as remote:
         _attach_result(Published.find(remote, named.repository.at(result.digest)), result, signer)
         referrers.mend(remote, result.digest)
     ws.report.info(f"Attached the {'signed' if signer else 'unsigned'} result to {named.repository.at(result.digest)}.")
@@ -81,7 +83,7 @@ def attach_smoke(ws: Workspace, reference: str, result: SmokeResult, key: str = 
 def fetch_build_info(ws: Workspace, reference: str) -> BuildInfo | None:
     """The build-info attached to an image, with no signature checked. Smoke results are attached apart from it."""
     named = references.parse(reference)
-    with Remote(named.repository, ws.report) as remote:
+    with Remote(named.repository, ws.settings, ws.report) as remote:
         manifest = remote.manifest(named.name)
         return (
             gate.merged_build_info(Published(remote, manifest).counted(documents.BUILD_INFO, None))

@@ -39,8 +39,8 @@ def rollback(ws: Workspace, target: str, options: RollbackOptions) -> RolledBack
     """Each run goes one release further back. After an interrupted one, it only finishes that."""
     if not target:
         raise InputError("Name a target with --target.")
-    repository = repository_from(options.repo)
-    with Remote(repository, ws.report, write=not options.dry_run) as remote:
+    repository = repository_from(ws.settings, options.repo)
+    with Remote(repository, ws.settings, ws.report, write=not options.dry_run) as remote:
         history = ReleaseHistory(remote, tags.channel_name(target, options.model), options.trust)
         with history.locked(ws):
             latest = history.latest()

@@ -10,7 +10,7 @@ from drydock.oci.reference import Digest
 from drydock.project.release_record import SEVERITIES, Allowance, AllowList, Scan
 from drydock.publish import scanner
 from drydock.publish.scanner import SCANNERS, Vulnerability
-from drydock.settings import setting
+from drydock.settings import Settings
 from drydock.util import files, process
 from drydock.workspace import Workspace
 
@@ -24,16 +24,16 @@ class ScanOptions:
     allow_list: AllowList
 
     @classmethod
-    def from_flags(cls, name: str = "", severity: str = "", allow_list: str = "") -> Self | None:
-        if not (name := setting("SCAN", name) or ""):
+    def from_flags(cls, settings: Settings, name: str = "", severity: str = "", allow_list: str = "") -> Self | None:
+        if not (name := name or settings.scan):
             if severity or allow_list:
                 raise InputError("--severity and --allow-list need --scan trivy or --scan grype.")
             return None
-        severity = (setting("SEVERITY", severity) or "high").lower()
+        severity = (severity or settings.severity or "high").lower()
         for flag, word, choices in (("scan", name, SCANNERS), ("severity", severity, SEVERITIES)):
             if word not in choices:
                 raise InputError(f"--{flag} can't be {word!r}.", suggest(word, choices))
-        path = setting("ALLOW_LIST", allow_list)
+        path = allow_list or settings.allow_list
         allowed = files.parse(AllowList, files.read_toml(Path(path)), path) if path else AllowList()
         process.require(name)
         return cls(name, severity, allowed)

@@ -43,7 +43,7 @@ class Verified:
 
 def verify(ws: Workspace, image: str, options: VerifyOptions) -> Verified:
     named, trust = published_name(ws, image, options.repo), options.trust
-    with Remote(named.repository, ws.report) as remote:
+    with Remote(named.repository, ws.settings, ws.report) as remote:
         published = Published.find(remote, named)
         build = gate.merged_build_info(published.counted(attachments.BUILD_INFO, trust))
         checks = [_digest(named, published, build), _layers(published, options.deep)]

@@ -11,7 +11,7 @@ from drydock.project.lock_file import Lock
 from drydock.project.target import DEFAULT_BASE, ImageName, Target
 from drydock.runtime.render import base_reference
 from drydock.schema import Model, fingerprint
-from drydock.settings import setting
+from drydock.settings import Settings
 from drydock.util import files, process
 from drydock.util.redaction import holds_login
 from drydock.workspace import Workspace
@@ -35,13 +35,13 @@ class _Flag(Model):
     base: ImageName
 
 
-def override(flag: str | None) -> str | None:
-    given = setting("BASE", flag)
+def override(settings: Settings) -> str | None:
+    given = settings.base
     return files.parse(_Flag, {"base": given}, "--base").base if given else None
 
 
-def choose(ws: Workspace, target: Target, lock: Lock, flag: str | None) -> ChosenBase:
-    reference = override(flag) or base_reference(target, lock)
+def choose(ws: Workspace, target: Target, lock: Lock) -> ChosenBase:
+    reference = override(ws.settings) or base_reference(target, lock)
     if reference == DEFAULT_BASE and not ws.engine.inspect(reference) and ws.engine.inspect(BOOTSTRAPPED):
         ws.report.info(f"The lock fixes no digest of {reference}, so {BOOTSTRAPPED} stands in for it.")
         reference = BOOTSTRAPPED

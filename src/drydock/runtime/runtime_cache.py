@@ -26,7 +26,7 @@ def fetch_stage(ws: Workspace, repo: str, key: str, platform: str, trust: Trust 
     """The repository's stage for a key. Given trust, only one that it signed for that key."""
     repository = Repository.parse(repo)
     try:
-        with Remote(repository, ws.report) as remote:
+        with Remote(repository, ws.settings, ws.report) as remote:
             if not (manifest := remote.manifest(runtime_tag(key))):
                 ws.report.warn(f"{repository} has no runtime stage for these inputs yet. {_INSTEAD}")
                 return None
@@ -35,7 +35,7 @@ def fetch_stage(ws: Workspace, repo: str, key: str, platform: str, trust: Trust 
                 ws.report.warn(f"{name} is not signed for these inputs by {trust}. {_INSTEAD}")
                 return None
         # By digest, since the tag may have moved after the check.
-        image = pull_image(ws.store, str(repository.at(manifest.digest)), platform, ws.report)
+        image = pull_image(ws.store, str(repository.at(manifest.digest)), platform, ws.settings, ws.report)
     except RefusedError as error:
         # Many registries answer so for a repository that the first push has yet to create.
         if error.status not in (401, 403, 404):

@@ -36,22 +36,21 @@ class Runtime:
         return images.load(ws, self.image, _engine_name(self.image))
 
 
-def runtime_image(ws: Workspace, target: Target, lock: Lock, base: str | None = None) -> str:
+def runtime_image(ws: Workspace, target: Target, lock: Lock) -> str:
     """The engine's name for the target's runtime stage."""
-    return ensure_runtime(ws, target, lock, base).in_engine(ws)
+    return ensure_runtime(ws, target, lock).in_engine(ws)
 
 
 def ensure_runtime(
     ws: Workspace,
     target: Target,
     lock: Lock,
-    base: str | None = None,
     compression: Compression = "zstd",
     repo: str | None = None,
     trust: Trust | None = None,
 ) -> Runtime:
     bases.check_platform(ws, target)
-    chosen = bases.choose(ws, target, lock, base)
+    chosen = bases.choose(ws, target, lock)
     text = render(ws.project, target, lock, base=chosen.identity, stages=["os", "runtime"])
     toolchain = sorted((package.prefix, package.sha256) for package in lock.toolchain)
     key = fingerprint([text, toolchain, context.runtime_files(ws, target), target.platform, compression])

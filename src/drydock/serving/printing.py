@@ -21,7 +21,6 @@ from drydock.serving.model import ServedModel, baked_model, described, image_env
 from drydock.serving.options import ServeOptions, the_model, warn_if_untested
 from drydock.serving.placement import NoHardwareError, Placement, assume, parse_gpus, place
 from drydock.serving.plan import plan
-from drydock.settings import setting
 from drydock.weights import Snapshot, ensure_weights
 from drydock.weights.hub import HubCache
 from drydock.weights.snapshot import FOLDER_MOUNT, HUB_MOUNT
@@ -61,7 +60,7 @@ def print_form(ws: Workspace, options: ServeOptions, form: str, *, repo: str = "
     if options.gpus and cluster:
         raise InputError("Kubernetes chooses the devices itself.", "Leave out --gpus.")
     choice = ws.project.model(options.model) if options.model else None
-    image = _describe(ws, options, setting("REPO", repo) if cluster else repo)
+    image = _describe(ws, options, (repo or ws.settings.repo) if cluster else repo)
     wanted = the_model(baked_model(ws, image.build, image.config, choice), choice)
     model = wanted if isinstance(wanted, ServedModel) else _model(ws, wanted, cluster)
     warn_if_untested(ws, image.build, model)

@@ -56,7 +56,7 @@ class SmokeRun:
 
 def run_smoke(ws: Workspace, name: str, options: SmokeOptions) -> SmokeRun:
     """A fault of the environment raises `HostError`, and leaves no result."""
-    _validate(name, options)
+    _validate(ws, name, options)
     choice = ws.project.model(options.model) if options.model else None
     if options.target:
         ws.project.target(options.target)
@@ -200,7 +200,7 @@ def _taken(modalities: frozenset[str], serving: Serving) -> frozenset[str]:
         return modalities  # The rehearsal has vLLM's own parser say what is wrong.
 
 
-def _validate(name: str, options: SmokeOptions) -> None:
+def _validate(ws: Workspace, name: str, options: SmokeOptions) -> None:
     if not name:
         raise InputError("Name an image with --image: a target, or an image reference.")
     if options.gpus:
@@ -218,7 +218,7 @@ def _validate(name: str, options: SmokeOptions) -> None:
     if (options.key or options.keyless) and not options.attach:
         raise InputError("--key and --keyless sign what --attach attaches.", "Add --attach.")
     if options.attach:
-        signer_from(options.key, options.keyless)  # A mistake here should not cost a whole run.
+        signer_from(ws.settings, options.key, options.keyless)  # A mistake here should not cost a whole run.
 
 
 def _reproduce(ws: Workspace, image: OpenImage, options: SmokeOptions) -> str:

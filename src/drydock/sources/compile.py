@@ -9,26 +9,21 @@ from drydock.project.build_info import BuiltWheel
 from drydock.project.lock_file import Lock
 from drydock.project.source import LockedSource, Provenance
 from drydock.project.target import Target
-from drydock.settings import setting
+from drydock.settings import Settings
 from drydock.sources import content, inputs, wheels
 from drydock.sources.container import Builder, default_jobs
 from drydock.util import disk, files
 from drydock.workspace import Workspace
 
 
-def build_sources(
-    ws: Workspace, target: Target, lock: Lock, *, base: str | None = None, jobs: int = 0
-) -> list[BuiltWheel]:
+def build_sources(ws: Workspace, target: Target, lock: Lock) -> list[BuiltWheel]:
     """Afterwards each wheel is in `ws.cache.files`."""
-    jobs = job_limit(jobs)
-    return [_wheel_of(Builder(ws, target, lock, base), locked, jobs) for locked in lock.sources]
+    jobs = job_limit(ws.settings)
+    return [_wheel_of(Builder(ws, target, lock), locked, jobs) for locked in lock.sources]
 
 
-def job_limit(flag: int) -> int:
-    text = setting("JOBS", str(flag) if flag else None)
-    if text and not (text.isdecimal() and int(text) > 0):
-        raise InputError(f"The job limit {text!r} is not a positive number.", "Correct --jobs or DRYDOCK_JOBS.")
-    return int(text) if text else default_jobs()
+def job_limit(settings: Settings) -> int:
+    return settings.jobs or default_jobs()
 
 
 def export_wheels(ws: Workspace, built: Sequence[BuiltWheel], folder: Path) -> list[Path]:
@@ -59,13 +54,13 @@ def _wheel_of(builder: Builder, locked: LockedSource, jobs: int) -> BuiltWheel:
     if target.sources[name].wheel:
         sha256 = content.fetch_file(ws, target, name, locked.content.sha256)
         return BuiltWheel(name=name, filename=str(locked.content.filename), sha256=sha256, commit=locked.commit)
-    key = inputs.wheel_key(ws, target, builder.lock, locked, builder.base)
+    key = inputs.wheel_key(ws, target, builder.lock, locked)
     with ws.cache.lock(f"wheel-{key}", waiting=lambda: ws.report.info(f"Waiting for another build of {name}.")):
         if wheel := _recall(ws, key):
             ws.report.info(f"Using the cached {wheel.filename}.")
             return wheel
         _require_locked_torch(builder.lock, locked)
-        ws.engine  # noqa: B018  # a host without one should hear so before a long download
+        ws.require_engine()
         with ws.cache.scratch() as scratch, ws.cache.scratch() as out:
             content.lay_out(ws, target, name, locked.content, scratch / "tree")
             builder.call("wheel", locked, scratch / "tree", out, jobs)

@@ -54,14 +54,13 @@ class Builder:
     ws: Workspace
     target: Target
     lock: Lock
-    base: str | None
 
     def call(self, step: Step, locked: LockedSource, tree: Path, out: Path, jobs: int = 1) -> None:
         """Run one hook on `tree`. What it writes lands in `out`."""
         ws, name = self.ws, locked.name
         source = self.target.sources[name]
         backend = Backend.of(tree / source.subdirectory, name)
-        image = runtime_image(ws, self.target, self.lock, self.base)
+        image = runtime_image(ws, self.target, self.lock)
         mounts = [
             Mount(self._tools(image, locked.build_tools), "/build/tools"),
             Mount(self._wheels(image, locked.build_wheels), "/build/wheels"),

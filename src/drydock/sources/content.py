@@ -22,7 +22,7 @@ def mirror_of(ws: Workspace, source: Source) -> git.Mirror:
     url = source.place
     if git.is_local(url) and not url.startswith("file://"):
         url = str((ws.project.root / Path(url).expanduser()).resolve())
-    return git.Mirror(ws.cache, url)
+    return git.Mirror(ws.cache, ws.settings, url)
 
 
 def find_content(ws: Workspace, target: Target, name: str, kept: Content | None) -> Content:

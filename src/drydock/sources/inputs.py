@@ -11,7 +11,6 @@ from drydock.project.target import Target
 from drydock.runtime.context import own_files
 from drydock.runtime.render import render
 from drydock.schema import fingerprint
-from drydock.settings import setting
 from drydock.util import disk, git
 from drydock.workspace import Workspace
 
@@ -39,9 +38,9 @@ def torch_version(target: Target) -> str | None:
     return chosen.version if chosen else None
 
 
-def wheel_key(ws: Workspace, target: Target, lock: Lock, locked: LockedSource, base: str | None) -> str:
+def wheel_key(ws: Workspace, target: Target, lock: Lock, locked: LockedSource) -> str:
     """Everything that goes into a wheel. The job limit does not, and neither does any other wheel of the image."""
-    runtime = render(ws.project, target, lock, base=setting("BASE", base), stages=["os", "runtime"])
+    runtime = render(ws.project, target, lock, base=ws.settings.base, stages=["os", "runtime"])
     steps = [line for line in runtime.splitlines() if line and not line.startswith("#")]
     own = {name: disk.sha256_of(path) for name, path in own_files(ws, target).items()}
     return fingerprint([RECIPE, locked, steps, own, lock.toolchain, target.architectures])

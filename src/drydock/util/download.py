@@ -18,11 +18,12 @@ import httpx2
 
 from drydock import __version__
 from drydock.errors import CheckError, HostError
+from drydock.settings import Settings
 from drydock.util import disk
 from drydock.util.cache import Cache
 from drydock.util.parallel import Position
 from drydock.util.progress import Reporter
-from drydock.util.retries import Patience, RefusedError, TransientError, describe, tls_failure
+from drydock.util.retries import RefusedError, RetryPolicy, TransientError, describe, tls_failure
 
 MAX_PAGE_BYTES = 256 * 1024 * 1024
 _CERTIFICATE_SETTINGS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
@@ -65,13 +66,13 @@ class NoRangesError(Exception):
 class Web:
     """A client for one site. It may be used from several threads."""
 
-    def __init__(self, site: Site, cache: Cache, report: Reporter) -> None:
+    def __init__(self, site: Site, cache: Cache, settings: Settings, report: Reporter) -> None:
         self.site, self.cache, self.report = site, cache, report
-        self._patience = Patience.from_environment()
+        self.retries = RetryPolicy.of(settings)
         bundle = next(filter(None, map(os.environ.get, _CERTIFICATE_SETTINGS)), None)
         self._client = httpx2.Client(
             verify=_tls_context(bundle),
-            timeout=httpx2.Timeout(self._patience.seconds, pool=None),
+            timeout=httpx2.Timeout(self.retries.seconds, pool=None),
             headers={"User-Agent": f"drydock/{__version__}", "Accept-Encoding": "identity"},
             follow_redirects=True,
             mounts={f"all://{host}": None for host in _LOOPBACK},  # No proxy can reach this host's own loopback.
@@ -180,7 +181,7 @@ class Web:
 
     def _retry(self, verb: str, url: str, action: Callable[[], T]) -> T:
         parts = urlsplit(shown(url))
-        return self._patience.retry(action, parts.netloc, f"{verb} {parts.path}", self.report.warn)
+        return self.retries.retry(action, parts.netloc, f"{verb} {parts.path}", self.report.warn)
 
 
 def shown(url: str) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from drydock.errors import HostError, InputError, suggest
+from drydock.settings import Settings
 from drydock.util import process
 from drydock.util.cache import Cache
 
@@ -69,6 +70,7 @@ def _redacted(text: str) -> str:
 @dataclass(frozen=True)
 class Mirror:
     cache: Cache
+    settings: Settings
     url: str
     named_url: str = ""
     """For a submodule, the address that the user gave. The token goes to that host alone."""
@@ -153,13 +155,14 @@ class Mirror:
         """Talk to the remote with the user's settings, which is where their logins, proxy and CA are."""
         options = ["--git-dir=.", "-c", "http.lowSpeedLimit=100", "-c", "http.lowSpeedTime=120"]
         named = urlsplit(self.named_url or self.url)
-        if os.environ.get(TOKEN) and (named.scheme == "https" or named.hostname in ("localhost", "127.0.0.1")):
+        if self.settings.git_token and (named.scheme == "https" or named.hostname in ("localhost", "127.0.0.1")):
             key = f"credential.{named.scheme}://{named.netloc}.helper"
             # The empty value drops the user's helpers for this host, so that none of them stores the token.
             options += ["-c", f"{key}=", "-c", f"{key}={_HELPER}"]
         argv = [process.require("git"), *options, *words, "--", self.url, *refspecs]
+        env = _environment(**{TOKEN: self.settings.git_token})
         for pause in (*_RETRY_PAUSES, 0):
-            done = process.run(argv, cwd=folder, env=_environment(), timeout=_SLOW, check=False)
+            done = process.run(argv, cwd=folder, env=env, timeout=_SLOW, check=False)
             if not done.returncode or not _TRANSIENT.search(done.stderr):
                 break
             time.sleep(pause)

@@ -1,6 +1,5 @@
 """Which network failures are worth another try, and how many."""
 
-import os
 import random
 import ssl
 import time
@@ -10,7 +9,8 @@ from typing import Self, TypeVar
 
 import httpx2
 
-from drydock.errors import HostError, InputError
+from drydock.errors import HostError
+from drydock.settings import Settings
 
 _FIRST_PAUSE = 1.0
 
@@ -32,14 +32,14 @@ class TransientError(Exception):
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     attempts: int
     seconds: float
     """How long a connection may be silent."""
 
     @classmethod
-    def from_environment(cls) -> Self:
-        return cls(int(_number("ATTEMPTS", 5, 1)), _number("TIMEOUT", 60, 0.1))
+    def of(cls, settings: Settings) -> Self:
+        return cls(int(settings.network_attempts), settings.network_timeout)
 
     def retry(self, action: Callable[[], T], host: str, what: str, warn: Callable[[str], None]) -> T:
         """Run `action`, which must be safe to repeat, until it works or the attempts are spent."""
@@ -69,13 +69,3 @@ def tls_failure(error: BaseException | None) -> ssl.SSLError | None:
     while error and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
     return error if isinstance(error, ssl.SSLError) else None
-
-
-def _number(name: str, default: float, least: float) -> float:
-    text = os.environ.get(f"DRYDOCK_NETWORK_{name}") or str(default)
-    try:
-        if least <= float(text) <= 3600:
-            return float(text)
-    except ValueError:
-        pass
-    raise InputError(f"DRYDOCK_NETWORK_{name} is {text!r}.", f"Set it to a number from {least} to 3600.")

@@ -35,7 +35,7 @@ def ensure_weights(ws: Workspace, choice: ModelChoice, *, config_only: bool = Fa
 
     if not stays_inside(recipe.revision):
         raise InputError(f"{recipe.revision!r} is not the name of a branch, tag or commit.")
-    hub = Hub(HubCache.of_user(recipe.repository), ws.report)
+    hub = Hub(HubCache.of_user(recipe.repository), ws.settings, ws.report)
     listing, failure = _listing(ws, hub, recipe)
     folder = hub.cache.snapshot(listing.commit)
     provide = partial(_require if failure else partial(_download, hub), ws, folder, rehash=rehash)

@@ -32,12 +32,12 @@ def push_weights(
         if value not in known:
             raise InputError(f"--{flag} can't be {value!r}.", f"Choose from: {', '.join(known)}.")
     # A wrong address, login or limit should show before the download, not after.
-    limit_for(repository)
-    with Remote(repository, ws.report, write=True) as remote:
+    limit_for(repository, ws.settings)
+    with Remote(repository, ws.settings, ws.report, write=True) as remote:
         remote.resolve("latest")
 
     baked = bake(ws, choice, _COMPRESSIONS[compression], rehash=rehash)
-    check_layer_sizes(repository, zip(baked.contents, (layer.size for layer in baked.layers), strict=True))
+    check_layer_sizes(repository, ws.settings, zip(baked.contents, (layer.size for layer in baked.layers), strict=True))
     labels = {}
     if revision := baked.model.revision:
         labels["org.opencontainers.image.title"] = baked.model.repository
@@ -52,5 +52,5 @@ def push_weights(
     image = ws.store.put_image(config, baked.layers)
     name = re.sub(r"[^A-Za-z0-9_.-]", "_", baked.model.recipe).lstrip(".-")[:90]
     tag = repository.tag("-".join(filter(None, [name, (revision or "")[:12], oci.short(image.digest)])))
-    push_image(ws.store, image, str(repository), [tag.name], ws.report)
+    push_image(ws.store, image, str(repository), [tag.name], ws.settings, ws.report)
     return Published(repository.at(image.digest), tag, baked)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from drydock.oci.registry import resolve_digest
+from drydock.settings import Settings
 from scripts import services
 from tests.support import candidates as made
 from tests.support import repos
@@ -80,7 +81,7 @@ def test_a_tag_releases_and_a_later_run_reuses_its_wheel(new_run, repo, tiny):
 
     digest, commit = candidate(run).partition("@")[2], repos.git(tiny.folder, "rev-parse", "HEAD")
     tags = ["own", "0.19.1-own", "2026.12.1-own", "own-1001", f"own-{commit}"]
-    assert {resolve_digest(f"{repo}:{tag}") for tag in tags} == {digest}
+    assert {resolve_digest(f"{repo}:{tag}", Settings.from_environment()) for tag in tags} == {digest}
     trust = ["--key", tiny.folder / "cosign.pub", "--insecure-ignore-tlog", "--allow-http-registry"]
     made.tool("cosign", "verify", *trust, f"{repo}:own")
     assert not [secret for secret in run.secrets.values() if secret in run.log]

@@ -10,6 +10,7 @@ from drydock.publish.promote import PromoteOptions, promote
 from drydock.publish.push import push
 from drydock.publish.rollback import RollbackOptions, rollback
 from drydock.publish.verify import VerifyOptions, verify
+from drydock.settings import Settings
 from drydock.util.cache import Cache
 from drydock.workspace import Workspace
 from scripts import services
@@ -47,7 +48,7 @@ def test_a_passing_fault_is_ridden_out_and_a_lasting_one_is_not(ws, repo, proxy,
     rule = proxy.on(upload, fault, times=5 + 2)
     with pytest.raises(HostError, match="Gave up after 5 attempts"):
         push(ws, "gpu", repo)
-    assert (rule.hits, resolve_digest(f"{repo}@{build.digest}")) == (5, None)
+    assert (rule.hits, resolve_digest(f"{repo}@{build.digest}", Settings.from_environment())) == (5, None)
     tool("crane", "validate", "--remote", push(ws, "gpu", repo).reference)
     assert rule.hits == 7
 
@@ -63,13 +64,13 @@ def test_a_registry_that_stalls_ends_in_status_3(drydock, ws, repo, proxy):
 
 def test_a_registry_that_is_not_there():
     with pytest.raises(HostError, match="Can't reach the registry"):
-        resolve_digest(f"127.0.0.1:{services.free_port()}/vllm:x")
+        resolve_digest(f"127.0.0.1:{services.free_port()}/vllm:x", Settings.from_environment())
 
 
 def test_a_bad_setting_is_named(monkeypatch, repo):
     monkeypatch.setenv("DRYDOCK_NETWORK_TIMEOUT", "soon")
     with pytest.raises(InputError, match="DRYDOCK_NETWORK_TIMEOUT"):
-        resolve_digest(f"{repo}:x")
+        resolve_digest(f"{repo}:x", Settings.from_environment())
 
 
 def test_an_upload_whose_answer_was_lost_is_not_sent_again(ws, repo, proxy):
@@ -83,11 +84,11 @@ def test_a_download_resumes_and_wrong_content_is_never_kept(ws, repo, proxy, tmp
     store, download = Store(Cache(tmp_path / "other")), f"GET .*{layer.digest}"
     proxy.on(download, lambda exchange: exchange.reply(200, bytes(layer.size)), times=1)
     with pytest.raises(CheckError, match="sent other content"):
-        pull_image(store, reference, "linux/amd64", ws.report)
+        pull_image(store, reference, "linux/amd64", ws.settings, ws.report)
     assert not store.blobs.path(layer.digest).exists()
 
     proxy.on(download, faults.drop_mid_download, times=1)
-    pull_image(store, reference, "linux/amd64", ws.report)
+    pull_image(store, reference, "linux/amd64", ws.settings, ws.report)
     assert store.blobs.has(layer.digest, rehash=True)
     assert f"bytes={layer.size // 2}-" in [exchange.headers["Range"] for exchange in proxy.seen]
 
@@ -96,9 +97,9 @@ def test_a_download_resumes_and_wrong_content_is_never_kept(ws, repo, proxy, tmp
 def test_a_manifest_that_is_none(ws, repo, proxy, body):
     proxy.on("GET .*/manifests/", lambda exchange: exchange.reply(200, body))
     with pytest.raises(CheckError, match="not an OCI or Docker v2 manifest"):
-        pull_image(ws.store, f"{repo}:x", "linux/amd64", ws.report)
+        pull_image(ws.store, f"{repo}:x", "linux/amd64", ws.settings, ws.report)
     with pytest.raises(CheckError, match="sent other content"):
-        pull_image(ws.store, f"{repo}@sha256:{'0' * 64}", "linux/amd64", ws.report)
+        pull_image(ws.store, f"{repo}@sha256:{'0' * 64}", "linux/amd64", ws.settings, ws.report)
 
 
 def interrupt(drydock, proxy, request, how, *words):
@@ -119,7 +120,7 @@ def interrupt(drydock, proxy, request, how, *words):
 def test_an_interrupted_push_and_promote_are_finished_by_their_reruns(drydock, ws, repo, proxy, how):
     old, new = released(ws, repo, "old"), built(ws).digest
     interrupt(drydock, proxy, upload_of(ws, "one"), how, "push", "--image", "gpu", "--repo", repo)
-    assert resolve_digest(f"{repo}@{new}") is None
+    assert resolve_digest(f"{repo}@{new}", Settings.from_environment()) is None
     reference = str(push(ws, "gpu", repo).reference)
 
     interrupt(drydock, proxy, LAST_MOVE, how, "promote", "--image", reference, "--tag", "v2")

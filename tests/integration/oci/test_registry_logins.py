@@ -11,6 +11,7 @@ from drydock.oci.reference import Repository
 from drydock.oci.registry import pull_image, push_image, resolve_digest
 from drydock.oci.registry.credentials import find_credentials
 from drydock.oci.store import Store
+from drydock.settings import Settings
 from drydock.util.cache import Cache
 from scripts import services
 from tests.support import candidates as made
@@ -92,10 +93,10 @@ def test_the_login_that_docker_stored(ws, private, home):
 def test_what_is_missing_is_named_and_the_password_is_not(drydock, ws, private, home):
     host, repo = private[0], made.new_repository(private[0])
     with pytest.raises(HostError, match=f"(?s)not trusted.*certs.d/{host}/ca.crt"):
-        resolve_digest(f"{repo}:x")
+        resolve_digest(f"{repo}:x", Settings.from_environment())
     trust(home, *private)
     with pytest.raises(HostError, match=f"(?s)no login.*podman login {host}"):
-        resolve_digest(f"{repo}:x")
+        resolve_digest(f"{repo}:x", Settings.from_environment())
     made.built(ws)
     docker_config(home, auths={host: {"username": "nobody", "password": PASSWORD}})
     said = drydock("push", "--image", "gpu", "--repo", repo, "--traceback", status=3).stderr
@@ -103,7 +104,7 @@ def test_what_is_missing_is_named_and_the_password_is_not(drydock, ws, private, 
     assert PASSWORD not in said
     docker_config(home, auths={host: {"auth": PASSWORD}})
     with pytest.raises(HostError, match="Can't read the login") as caught:
-        resolve_digest(f"{repo}:x")
+        resolve_digest(f"{repo}:x", Settings.from_environment())
     assert PASSWORD not in str(caught.value)
 
 
@@ -113,7 +114,7 @@ def test_a_credential_helper(private, home, monkeypatch, form):
     trust(home, *private)
     docker_config(home, auths={host: {}}, **{form: "vault" if form == "credsStore" else {host: "vault"}})
     with pytest.raises(HostError, match="docker-credential-vault is not installed"):
-        resolve_digest(f"{host}/vllm:x")
+        resolve_digest(f"{host}/vllm:x", Settings.from_environment())
     source = f"""import sys
 if sys.stdin.read() != {host!r}:
     print("credentials not found in native keychain")
@@ -122,7 +123,7 @@ print({json.dumps({"Username": "ci", "Secret": PASSWORD})!r})
 """
     made.program(home / "bin", "docker-credential-vault", source)
     monkeypatch.setenv("PATH", f"{home / 'bin'}:{os.environ['PATH']}")
-    assert resolve_digest(f"{host}/vllm:x") is None
+    assert resolve_digest(f"{host}/vllm:x", Settings.from_environment()) is None
     assert find_credentials(Repository("other.test", "vllm")) is None
 
 
@@ -162,11 +163,16 @@ def test_tokens_are_renewed_and_never_follow_a_redirect(ws, registry, home, tmp_
         front.on("^[A-Z]+ /token", issue)
         front.on("", guard)
         with pytest.raises(HostError, match="no login"):
-            resolve_digest(f"{front.host}/tokens:x")
+            resolve_digest(f"{front.host}/tokens:x", Settings.from_environment())
         docker_config(home, auths={front.host: login})
         image = made.image(ws.store, made.layer(ws.store, next(iter(login))))
-        push_image(ws.store, image, f"{front.host}/tokens", ["x"], ws.report)
-        assert pull_image(Store(Cache(tmp_path / "other")), f"{front.host}/tokens:x", "linux/amd64", ws.report) == image
+        push_image(ws.store, image, f"{front.host}/tokens", ["x"], ws.settings, ws.report)
+        assert (
+            pull_image(
+                Store(Cache(tmp_path / "other")), f"{front.host}/tokens:x", "linux/amd64", ws.settings, ws.report
+            )
+            == image
+        )
     assert "the first has expired" in tokens
     assert [exchange.headers["Authorization"] for exchange in storage.seen] == [None, None]
 
@@ -185,5 +191,5 @@ def test_an_upload_sent_to_another_host_carries_no_login(ws, registry, home):
         front.on("", guard)
         docker_config(home, auths={front.host: {"auth": BASIC}})
         image = made.image(ws.store, made.layer(ws.store, "a"))
-        push_image(ws.store, image, made.new_repository(front.host), ["x"], ws.report)
+        push_image(ws.store, image, made.new_repository(front.host), ["x"], ws.settings, ws.report)
     assert [exchange.headers["Authorization"] for exchange in storage.seen] == [None, None]

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from drydock.oci.registry import resolve_digest
+from drydock.settings import Settings
 from scripts import services
 from tests.support import candidates as made
 from tests.support.serving import model_files
@@ -58,7 +59,9 @@ def test_a_release_resumes_and_one_failure_stops_no_other(project, registry, hub
     released = project.json(*words, "--tag", "1.0")
     assert steps(released) == finished | {"promote": "done"}
     digest = released["targets"][0]["digest"]
-    assert {resolve_digest(f"{repo}:{tag}") for tag in ("tiny", "0.19.1-tiny", "1.0-tiny")} == {digest}
+    assert {
+        resolve_digest(f"{repo}:{tag}", Settings.from_environment()) for tag in ("tiny", "0.19.1-tiny", "1.0-tiny")
+    } == {digest}
 
     # Another host, which has the same build and none of its results.
     for path in project.folder.glob("manifests/*.json"):
@@ -80,7 +83,10 @@ def test_another_model_gives_a_candidate_and_no_release(project, registry, hub):
     words = ["release", "--target", "tiny", "--repo", repo, "--model", "acme/other"]
     (refused,) = project.json(*words, status=1)["targets"]
     assert "good: no smoke result" in refused["error"]["message"]
-    assert (refused["released"], resolve_digest(refused["reference"])) == (False, refused["digest"])
+    assert (refused["released"], resolve_digest(refused["reference"], Settings.from_environment())) == (
+        False,
+        refused["digest"],
+    )
     waived = project.json(*words, "--reason", "the runner is away")
     assert steps(waived) == {"build": "kept", "smoke other": "kept", "push": "kept", "promote": "done"}
 

@@ -15,6 +15,7 @@ from drydock.publish.push import attach_smoke
 from drydock.publish.rollback import RollbackOptions, rollback
 from drydock.publish.scan import ScanOptions
 from drydock.publish.verify import VerifyOptions, verify
+from drydock.settings import Settings
 from scripts import services
 from tests.support import candidates as made
 from tests.support.candidates import digest_of, discovered, pointed, pushed, released, result, tags_in, tool
@@ -95,7 +96,7 @@ def test_evidence_for_other_content_never_counts(ws, repo):
     borrowed, named = result(digest_of(good)), references.parse(reference)
     with pytest.raises(InputError, match="speaks of"):
         attach_smoke(ws, reference, borrowed)
-    with Remote(named.repository) as remote:
+    with Remote(named.repository, Settings.from_environment()) as remote:
         image = documents.Published.find(remote, named)
         image.attach(documents.SMOKE, statements.smoke_statement(borrowed), None, made.START)
     with pytest.raises(CheckError, match="never served"):
@@ -192,7 +193,7 @@ def test_verify_deep_notices_a_corrupt_layer(ws, registry):
 
 
 def test_an_image_that_drydock_did_not_push(ws, repo):
-    push_image(ws.store, made.image(ws.store, made.layer(ws.store, "a")), repo, ["x"], ws.report)
+    push_image(ws.store, made.image(ws.store, made.layer(ws.store, "a")), repo, ["x"], ws.settings, ws.report)
     assert failing(ws, f"{repo}:x") == {"build-info", "provenance", "sbom"}
     with pytest.raises(CheckError, match="no build-info"):
         promote(ws, f"{repo}:x", reason="trust me")
@@ -233,7 +234,7 @@ def test_a_scan_blocks_until_each_finding_is_allowed(ws, repo, tmp_path, monkeyp
         made.program(tmp_path / "bin", scanner, f"import sys\nassert {reference!r} in str(sys.argv)\n{source}")
         entry = f'id = "CVE-0000-0001"\npackage = "{package}"\nreason = "unused"\nexpires = {expires}'
         allow_list.write_text(f"format = 1\n{head}\n[[allow]]\n{entry}\n")
-        return promote(ws, reference, scan=ScanOptions.from_flags(scanner, "", str(allow_list)))
+        return promote(ws, reference, scan=ScanOptions.from_flags(ws.settings, scanner, "", str(allow_list)))
 
     findings = [("CVE-0000-0001", "CRITICAL", "2.11"), ("CVE-0000-0002", "HIGH", ""), ("CVE-0000-0003", "LOW", "3")]
     prints = f"print({json.dumps(report(*findings))!r})"

@@ -14,6 +14,7 @@ from drydock.oci.registry import pull_image, push_image, resolve_digest
 from drydock.oci.store import Store
 from drydock.publish.promote import PromoteOptions, promote
 from drydock.publish.push import attach_smoke, fetch_build_info, push
+from drydock.settings import Settings
 from drydock.util.cache import Cache
 from tests.support import candidates as made
 from tests.support import gateway as faults
@@ -128,35 +129,35 @@ def test_notices_a_layer_that_rotted_in_the_cache(ws, repo, damage):
     with pytest.raises(CheckError, match="corrupt"):
         push(ws, "gpu", repo)
     assert not path.exists()
-    assert resolve_digest(f"{repo}@{build.digest}") is None
+    assert resolve_digest(f"{repo}@{build.digest}", Settings.from_environment()) is None
     assert made.pushed(ws, repo) == f"{repo}@{build.digest}"
 
 
 def test_pulls_only_what_is_missing_and_keeps_the_digest(ws, repo, proxy, tmp_path):
     blobs = [made.layer(ws.store, name, compression="zstd") for name in ("a", "b")]
     image, store = made.image(ws.store, *blobs, blobs[1]), Store(Cache(tmp_path / "other"))
-    push_image(ws.store, image, repo, ["x"], ws.report)
+    push_image(ws.store, image, repo, ["x"], ws.settings, ws.report)
     tool("crane", "validate", "--fast", "--remote", f"{repo}:x")  # Without --fast it can read only gzip.
     tool("crane", "export", f"{repo}:x", tmp_path / "files.tar")
     assert sorted(tool("tar", "tf", tmp_path / "files.tar").stdout.split()) == ["a", "b"]
-    assert pull_image(store, f"{repo}:y", "linux/amd64", ws.report) is None
-    assert pull_image(store, f"{repo}:x", "linux/amd64", ws.report, layers=False) == image
+    assert pull_image(store, f"{repo}:y", "linux/amd64", ws.settings, ws.report) is None
+    assert pull_image(store, f"{repo}:x", "linux/amd64", ws.settings, ws.report, layers=False) == image
     assert store.image(image.digest) is None
 
     made.layer(store, "a", compression="zstd")
     proxy.seen.clear()
-    pull_image(store, f"{repo}:x", "linux/amd64", ws.report)
+    pull_image(store, f"{repo}:x", "linux/amd64", ws.settings, ws.report)
     assert store.image(image.digest) == image
     assert [proxy.count(f"GET .*{blob.digest}") for blob in blobs] == [0, 1]
 
 
 def test_chooses_a_platform_in_an_index(ws, repo):
     image = made.image(ws.store, made.layer(ws.store, "a"))
-    push_image(ws.store, image, repo, ["x"], ws.report)
+    push_image(ws.store, image, repo, ["x"], ws.settings, ws.report)
     tool("crane", "index", "append", "-m", f"{repo}:x", "-t", f"{repo}:all")
-    assert pull_image(ws.store, f"{repo}:all", "linux/amd64", ws.report) == image
+    assert pull_image(ws.store, f"{repo}:all", "linux/amd64", ws.settings, ws.report) == image
     with pytest.raises(InputError, match="It has: linux/amd64"):
-        pull_image(ws.store, f"{repo}:all", "linux/arm64", ws.report)
+        pull_image(ws.store, f"{repo}:all", "linux/arm64", ws.settings, ws.report)
 
 
 def test_uses_the_referrers_api_where_there_is_one(ws, repo, proxy):

@@ -12,6 +12,7 @@ from drydock.publish.push import attach_smoke, push
 from drydock.publish.rollback import RollbackOptions, rollback
 from drydock.publish.verify import VerifyOptions, verify
 from drydock.schema import fingerprint
+from drydock.settings import Settings
 from tests.support import candidates as made
 from tests.support.candidates import digest_of, discovered, pushed, result, tool
 from tests.support.gateway import gateway
@@ -117,12 +118,12 @@ def test_a_signature_covers_one_content(keys):
 def test_a_key_that_cannot_work_is_refused_at_once(keys, monkeypatch, tmp_path):
     (key, public), _ = keys
     for attempt, said in [
-        (lambda: signer_from(public), "not a private key"),
-        (lambda: trust_from([key]), "not a public key"),
-        (lambda: trust_from([""]), "no name"),
-        (lambda: signer_from("-----BEGIN\nplanted"), "in place of its name"),
-        (lambda: signer_from(key, keyless=True), "not both"),
-        (lambda: trust_from(identity="me"), "needs its issuer"),
+        (lambda: signer_from(Settings(), public), "not a private key"),
+        (lambda: trust_from(Settings(), [key]), "not a public key"),
+        (lambda: trust_from(Settings(), [""]), "no name"),
+        (lambda: signer_from(Settings(), "-----BEGIN\nplanted"), "in place of its name"),
+        (lambda: signer_from(Settings(), key, keyless=True), "not both"),
+        (lambda: trust_from(Settings(), identity="me"), "needs its issuer"),
     ]:
         with pytest.raises(InputError, match=said):
             attempt()
@@ -146,8 +147,10 @@ if sys.argv[1] == "sign-blob":
 """
     made.program(tmp_path / "bin", "cosign", source)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-    signed = signer_from(keyless=True).sign_file(b"one")
-    assert trust_from(identity="https://ci.test/job", issuer="https://issuer.test").signed_file(b"one", signed)
+    signed = signer_from(Settings(), keyless=True).sign_file(b"one")
+    assert trust_from(Settings(), identity="https://ci.test/job", issuer="https://issuer.test").signed_file(
+        b"one", signed
+    )
 
     sign, verify = (line.split() for line in (tmp_path / "calls").read_text().splitlines()[-2:])
     assert sign[:-2] == ["sign-blob", "--yes"]

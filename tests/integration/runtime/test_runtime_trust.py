@@ -12,6 +12,7 @@ from drydock.oci.registry.transfer import upload_image
 from drydock.pipeline.progress import Progress
 from drydock.project.build_info import RuntimeStage, runtime_tag
 from drydock.runtime import runtime_cache
+from drydock.settings import Settings
 from scripts import services
 from tests.support import candidates as made
 from tests.support import gateway as faults
@@ -67,7 +68,7 @@ def test_only_a_trusted_statement_for_this_key_and_digest_counts(ws, repo, proxy
 
     planted = made.image(ws.store, made.layer(ws.store, "planted"))
     statement = statements.runtime_statement(RuntimeStage(key=KEY, digest=ours.digest))
-    with Remote(Repository.parse(repo), write=True) as remote:
+    with Remote(Repository.parse(repo), Settings.from_environment(), write=True) as remote:
         published = documents.Published(remote, upload_image(ws.store, planted, remote))
         published.attach(documents.RUNTIME, statement, signer, made.START)
         remote.put_manifest(published.manifest, TAG)
@@ -102,7 +103,7 @@ def test_a_stage_taken_without_trust_does_not_come_back(tiny, ws, repo, keys):
     own, public = build_records.latest(ws, "tiny").runtime, keys[0][1]
     image = ws.store.image(own.digest)
     planted = ws.store.put_image(image.config | {"author": "a stranger"}, image.layers)
-    push_image(ws.store, planted, repo, [own.tag], ws.report)
+    push_image(ws.store, planted, repo, [own.tag], ws.settings, ws.report)
     build = ("build", "--target", "tiny", "--no-load", "--repo", repo)
     tiny(*build)
     assert build_records.latest(ws, "tiny").runtime.digest == planted.digest

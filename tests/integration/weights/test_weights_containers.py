@@ -11,6 +11,7 @@ from drydock.engine.container import RunSpec, run_arguments
 from drydock.errors import CheckError, HostError, InputError
 from drydock.oci.reference import Repository
 from drydock.oci.registry.limits import check_layer_sizes
+from drydock.settings import Settings
 from drydock.weights import bake, ensure_weights, layers, push_weights
 from drydock.weights import snapshot as snapshots
 from scripts import services
@@ -173,11 +174,11 @@ def test_a_layer_over_the_limit_stops_the_push_before_any_upload(ws, hub, regist
 
 
 def test_limits_are_known_by_host():
-    check_layer_sizes(Repository.parse("ghcr.io/acme/x"), [("shard", 10**10)])
-    check_layer_sizes(Repository.parse("registry.example/x"), [("shard", 10**12)])
+    check_layer_sizes(Repository.parse("ghcr.io/acme/x"), Settings.from_environment(), [("shard", 10**10)])
+    check_layer_sizes(Repository.parse("registry.example/x"), Settings.from_environment(), [("shard", 10**12)])
     for host, size in [("ghcr.io", 10**10 + 1), ("acme.azurecr.io", 10**12)]:
         with pytest.raises(CheckError, match="Too large: shard"):
-            check_layer_sizes(Repository.parse(f"{host}/acme/x"), [("shard", size)])
+            check_layer_sizes(Repository.parse(f"{host}/acme/x"), Settings.from_environment(), [("shard", size)])
 
 
 def test_a_wrong_destination_shows_before_the_download(ws, hub, registry):

@@ -9,7 +9,7 @@ from tests.support.images import in_image
 
 
 def test_its_runtime_stage_compiles_for_hopper_and_can_have_forward_compatibility(stacks_cache):
-    ws = Workspace(Project(ROOT), stacks_cache, engine_name="podman")
+    ws = Workspace(Project(ROOT), stacks_cache)
     target = ws.project.target("cuda-h100")
     target = target.model_copy(update={"cuda": target.cuda.model_copy(update={"forward_compatibility": True})})
     script = """

@@ -12,6 +12,7 @@ from drydock.indexes import uv
 from drydock.indexes.simple import read_links
 from drydock.indexes.sites import index_site
 from drydock.lock import resolve_wheels
+from drydock.settings import Settings
 from drydock.util.download import Page, Site, shown
 
 
@@ -26,7 +27,7 @@ def home(tmp_path, monkeypatch):
 
 
 def default(home):
-    return index_site("default", None, home / "project")
+    return index_site(Settings.from_environment(), "default", None, home / "project")
 
 
 def test_each_setting_gives_way_to_the_next(home, monkeypatch):

@@ -10,8 +10,8 @@ import pytest
 
 from drydock.errors import CheckError, HostError
 from drydock.indexes.fetch import fetch_wheels
-from drydock.indexes.sites import index_variable
 from drydock.lock import lock_state, update_lock
+from drydock.settings import index_variable
 from drydock.util import files
 from tests.support.index import Index
 

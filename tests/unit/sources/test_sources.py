@@ -292,13 +292,6 @@ def test_flags_that_make_no_source_are_refused(ws, flags, said):
         derive(ws, target(sdist="1.0"), **flags)
 
 
-def test_the_job_limit_comes_from_the_flag_then_the_setting(monkeypatch):
-    monkeypatch.setenv("DRYDOCK_JOBS", "3")
-    assert (sources.job_limit(5), sources.job_limit(0)) == (5, 3)
-    with pytest.raises(InputError, match="not a positive number"):
-        sources.job_limit(-1)
-
-
 @pytest.mark.parametrize(
     ("line", "kind", "said"),
     [

@@ -27,21 +27,21 @@ def test_every_kind_of_ref_gives_its_commit(ws, origin):
     first = repos.git(origin, "rev-parse", "HEAD")
     second = repos.commit(origin, {"a.txt": "two\n"})
     repos.git(origin, "update-ref", "refs/pull/7/head", first)
-    mirror = git.Mirror(ws.cache, str(origin))
+    mirror = git.Mirror(ws.cache, ws.settings, str(origin))
     wanted = {"v1.0": first, "main": second, "HEAD": second, "refs/pull/7/head": first, first[:8]: first, first: first}
     assert {ref: mirror.resolve(ref) for ref in wanted} == wanted
 
 
 def test_a_near_miss_of_a_branch_gets_a_suggestion(ws, origin):
     with pytest.raises(InputError, match="Did you mean main"):
-        git.Mirror(ws.cache, str(origin)).resolve("mian")
+        git.Mirror(ws.cache, ws.settings, str(origin)).resolve("mian")
     with pytest.raises(InputError, match="has no commit"):
-        git.Mirror(ws.cache, str(origin)).resolve("1" * 40)
+        git.Mirror(ws.cache, ws.settings, str(origin)).resolve("1" * 40)
 
 
 def test_a_tree_has_the_locked_tags_and_not_later_ones(ws, origin, tmp_path):
     commit = repos.commit(origin, {"a.txt": "two\n"})
-    mirror = git.Mirror(ws.cache, str(origin))
+    mirror = git.Mirror(ws.cache, ws.settings, str(origin))
     tags = mirror.nearest_tags(mirror.resolve("main"))
     repos.git(origin, "tag", "v2.0")
     mirror.resolve("main")
@@ -52,7 +52,7 @@ def test_a_tree_has_the_locked_tags_and_not_later_ones(ws, origin, tmp_path):
 def test_a_locked_commit_and_its_submodules_need_the_remote_only_once(ws, origin, tmp_path):
     _, commit = add_submodule(origin, "../lib")
     repos.commit(origin.parent / "lib", {"lib.h": "later\n"})
-    mirror = git.Mirror(ws.cache, str(origin))
+    mirror = git.Mirror(ws.cache, ws.settings, str(origin))
     mirror.check_out(commit, {}, tmp_path / "first")
     shutil.rmtree(origin.parent)
     mirror.check_out(commit, {}, tmp_path / "second")
@@ -63,13 +63,13 @@ def test_a_locked_commit_and_its_submodules_need_the_remote_only_once(ws, origin
 def test_the_users_line_end_setting_does_not_change_the_tree(ws, origin, tmp_path, monkeypatch):
     (tmp_path / "gitconfig").write_text("[core]\nautocrlf = true\n")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
-    mirror = git.Mirror(ws.cache, str(origin))
+    mirror = git.Mirror(ws.cache, ws.settings, str(origin))
     mirror.check_out(mirror.resolve("main"), {}, tmp_path / "tree")
     assert (tmp_path / "tree/a.txt").read_bytes() == b"one\n"
 
 
 def test_locks_left_by_a_killed_git_are_cleared(ws, origin):
-    mirror = git.Mirror(ws.cache, str(origin))
+    mirror = git.Mirror(ws.cache, ws.settings, str(origin))
     mirror.resolve("main")
     (next(ws.cache.folder("sources", "git").iterdir()) / "refs/wanted.lock").touch()
     assert repos.commit(origin, {"a.txt": "two\n"}) == mirror.resolve("main")
@@ -82,7 +82,7 @@ def test_a_token_opens_a_private_repository_and_is_left_nowhere(ws, origin, tmp_
     commands, run = [], process.run
     monkeypatch.setattr(process, "run", lambda argv, **options: commands.append(argv) or run(argv, **options))
     with repos.served(origin.parent, SECRET) as server:
-        mirror = git.Mirror(ws.cache, f"{server.url}/fork/.git")
+        mirror = git.Mirror(ws.cache, ws.settings, f"{server.url}/fork/.git")
         with pytest.raises(HostError, match=git.TOKEN):
             mirror.resolve("main")
         monkeypatch.setenv(git.TOKEN, SECRET)
@@ -97,20 +97,20 @@ def test_a_submodule_on_another_host_does_not_get_the_token(ws, origin, tmp_path
     with repos.served(origin.parent, SECRET) as ours, repos.served(origin.parent, "other") as theirs:
         _, commit = add_submodule(origin, f"{theirs.url}/lib/.git")
         with pytest.raises(HostError, match="Can't fetch"):
-            git.Mirror(ws.cache, f"{ours.url}/fork/.git").check_out(commit, {}, tmp_path / "tree")
+            git.Mirror(ws.cache, ws.settings, f"{ours.url}/fork/.git").check_out(commit, {}, tmp_path / "tree")
     assert set(theirs.credentials) == {""}
 
 
 def test_a_remote_repository_may_not_name_a_local_submodule(ws, origin, tmp_path):
     _, commit = add_submodule(origin, str(origin.parent / "lib"))
     with repos.served(origin.parent) as server, pytest.raises(InputError, match="folder of this host"):
-        git.Mirror(ws.cache, f"{server.url}/fork/.git").check_out(commit, {}, tmp_path / "tree")
+        git.Mirror(ws.cache, ws.settings, f"{server.url}/fork/.git").check_out(commit, {}, tmp_path / "tree")
 
 
 def test_a_busy_server_is_retried_but_not_for_ever(ws, origin, monkeypatch):
     monkeypatch.setattr(git, "_RETRY_PAUSES", (0, 0))
     with repos.served(origin.parent) as server:
-        mirror = git.Mirror(ws.cache, f"{server.url}/fork/.git")
+        mirror = git.Mirror(ws.cache, ws.settings, f"{server.url}/fork/.git")
         server.failures += [503, 429]
         assert mirror.resolve("main") == repos.git(origin, "rev-parse", "HEAD")
         server.failures += [503] * 10

@@ -15,8 +15,7 @@ def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
     Needs mmdebstrap and a Debian mirror. Targets on the default base then use it, unless their lock fixes a digest.
     """
     from drydock.runtime.base import bootstrap
-    from drydock.settings import setting
 
-    image = bootstrap(ws, setting("DEBIAN_MIRROR", mirror) or "", platform)
+    image = bootstrap(ws, mirror or ws.settings.debian_mirror, platform)
     ws.report.info("A target that was built on an earlier bootstrap moves to this one with `lock --upgrade base`.")
     return Outcome({"image": image}, [image])

@@ -51,24 +51,15 @@ def build(
 
     from drydock import builder as step
 
-    options = step.BuildOptions.from_flags(
-        builder=builder,
-        base=base,
-        load=not no_load,
-        compression=compression,
-        repo=repo,
-        model=model,
-        jobs=jobs,
-    )
+    ws = ws.with_flags(builder=builder, base=base, compression=compression, repo=repo, jobs=jobs)
+    options = step.BuildOptions.from_settings(ws.settings, load=not no_load, model=model)
     results = []
     for one in ws.project.targets(target):
         lock = None
         if vllm_repo or vllm_ref or wheel:
             from drydock.lock.derive import derive
 
-            one, lock = derive(
-                ws, one, repository=vllm_repo, ref=vllm_ref, wheel=wheel, network=source_network, base=options.base
-            )
+            one, lock = derive(ws, one, repository=vllm_repo, ref=vllm_ref, wheel=wheel, network=source_network)
         results.append(_built(ws, step.build(ws, one, replace(options, lock=lock))))
     data = [result.data for result in results]
     return Outcome(data[-1] | {"builds": data}, [line for result in results for line in result.show])

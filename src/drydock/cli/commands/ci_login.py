@@ -11,13 +11,13 @@ _REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on
 
 
 @command(uses_cache=False, repo=_REPO)
-def ci_login(_ws: Workspace, repo: str = "") -> Outcome:
+def ci_login(ws: Workspace, repo: str = "") -> Outcome:
     """Log a GitHub Actions job in to a registry, with REGISTRY_USERNAME and REGISTRY_PASSWORD.
 
     The login lasts as long as the job, and needs no engine. With no password, the runner's own logins apply.
     """
     from drydock import github
 
-    stored = github.log_in(repo)
+    stored = github.log_in(ws.settings, repo)
     text = "Stored the login for this job." if stored else "No password was given, so the runner's own logins apply."
     return Outcome({"stored": bool(stored)}, [text])

@@ -36,6 +36,7 @@ def lock(
 
     if check and upgrade:
         raise InputError("--check changes nothing, so it can't go with --upgrade.")
+    ws = ws.with_flags(base=base)
     chosen = ws.project.targets(target)
     if check:
         return _check(ws, chosen, missing_is_fine=target.strip() == "all")
@@ -44,7 +45,7 @@ def lock(
     status = 0
     for one in chosen:
         try:
-            update = update_lock(ws, one, upgrade or (), base or None)
+            update = update_lock(ws, one, upgrade or ())
         except DrydockError as error:
             if len(chosen) == 1:
                 raise

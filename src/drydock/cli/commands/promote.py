@@ -63,9 +63,9 @@ def promote(
         to=to,
         tag=tag,
         reason=reason,
-        signer=signer_from(key, keyless),
-        trust=trust_from(trust_key, trust_identity, trust_issuer),
-        scan=ScanOptions.from_flags(scan, severity, allow_list),
+        signer=signer_from(ws.settings, key, keyless),
+        trust=trust_from(ws.settings, trust_key, trust_identity, trust_issuer),
+        scan=ScanOptions.from_flags(ws.settings, scan, severity, allow_list),
         dry_run=dry_run,
     )
     done = promote(ws, image, options)

@@ -23,8 +23,8 @@ def push(ws: Workspace, image: str = "", repo: str = "", key: str = "", keyless:
     from drydock.attachments.signing import signer_from, trust_from
     from drydock.publish.push import push
 
-    signer = signer_from(key, keyless)
-    pushed = push(ws, image, repo, signer, trust_from() if signer else None)
+    signer = signer_from(ws.settings, key, keyless)
+    pushed = push(ws, image, repo, signer, trust_from(ws.settings) if signer else None)
     reference, manifest = pushed.reference, build_records.path_of(ws, pushed.build)
     data = {"digest": reference.name, "reference": str(reference), "tags": pushed.tags, "manifest": str(manifest)}
     return Outcome(data, [f"Pushed {reference}", *(f"  {reference.repository.tag(tag)}" for tag in pushed.tags)])

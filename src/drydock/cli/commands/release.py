@@ -56,12 +56,14 @@ def release(
     from drydock.publish.promote import PromoteOptions
     from drydock.publish.scan import ScanOptions
 
-    signer, trust, scan = signer_from(key, keyless), trust_from(trust_key), ScanOptions.from_flags("", "", "")
+    ws = ws.with_flags(base=base)
+    signer, trust = signer_from(ws.settings, key, keyless), trust_from(ws.settings, trust_key)
+    scan = ScanOptions.from_flags(ws.settings)
     options = pipeline.ReleaseOptions(
         repo=repo,
         models=tuple(model or ()),
         gpus=gpus,
-        building=BuildOptions.from_flags(base=base, model=bake),
+        building=BuildOptions.from_settings(ws.settings, model=bake),
         promoting=PromoteOptions(to=to, tag=tag, reason=reason, signer=signer, trust=trust, scan=scan),
         promote=not no_promote,
         dry_run=dry_run,

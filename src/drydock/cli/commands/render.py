@@ -34,7 +34,7 @@ def render(ws: Workspace, target: str = "", check: bool = False, context: str = 
         if check or len(targets) > 1:
             raise InputError("--context takes one target, and no --check.")
         with ws.using_cache():
-            write_context(ws, targets[0], Path(context).absolute(), base)
+            write_context(ws.with_flags(base=base), targets[0], Path(context).absolute())
         return Outcome({"context": context}, [f"Wrote a build context to {context}"])
     if base:
         raise InputError("--base goes with --context.", "To change the Containerfile's base, edit target.toml.")

@@ -50,7 +50,10 @@ def rollback(
     from drydock.attachments.signing import signer_from, trust_from
     from drydock.publish.rollback import RollbackOptions, rollback
 
-    signer, trust = signer_from(key, keyless), trust_from(trust_key, trust_identity, trust_issuer)
+    signer, trust = (
+        signer_from(ws.settings, key, keyless),
+        trust_from(ws.settings, trust_key, trust_identity, trust_issuer),
+    )
     done = rollback(ws, target, RollbackOptions(repo, model, to, reason, signer, trust, dry_run))
     reference, moves = done.reference, done.record.tags
     data = {"digest": reference.name, "reference": str(reference), "tags": list(moves), "changed": done.changed}

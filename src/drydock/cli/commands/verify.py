@@ -41,7 +41,7 @@ def verify(
     from drydock.cli.terminal import table
     from drydock.publish.verify import VerifyOptions, verify
 
-    trust = trust_from(key, identity, issuer)
+    trust = trust_from(ws.settings, key, identity, issuer)
     found = verify(ws, image, VerifyOptions(repo, trust, released, deep))
     checks = [check.model_dump(exclude={"seconds"}) for check in found.checks]
     data = {"digest": found.reference.name, "reference": str(found.reference), "ok": found.ok, "checks": checks}

@@ -28,13 +28,12 @@ def weights(
 
     Takes only the files that vLLM reads, reuses what `hf download` fetched, and resumes an interrupted download.
     """
-    from drydock.settings import setting
     from drydock.weights import ensure_weights, push_weights
 
     choice = ws.project.model(model)
     if push:
         published = push_weights(
-            ws, choice, push, setting("COMPRESSION", compression) or "zstd", platform, rehash=rehash
+            ws, choice, push, compression or ws.settings.compression or "zstd", platform, rehash=rehash
         )
         snapshot = published.baked.snapshot
     else:

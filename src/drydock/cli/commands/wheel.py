@@ -37,16 +37,18 @@ def wheel(
     from drydock import sources
     from drydock.lock.derive import derive
 
-    targets, jobs = ws.project.targets(target), sources.job_limit(jobs)
+    targets = ws.project.targets(target)
+    ws = ws.with_flags(base=base, jobs=jobs)
+    sources.job_limit(ws.settings)  # A mistake in it should not wait for the lock.
     rows, lines = [], []
     for chosen in targets:
         if not (chosen.sources or vllm_repo or vllm_ref):
             lines.append(f"{chosen.name} has no sources, so there is nothing to build.")
             continue
-        ws.engine  # noqa: B018  # a host without one should hear so before a long download
+        ws.require_engine()
         named = {"repository": vllm_repo, "ref": vllm_ref}
-        chosen, lock = derive(ws, chosen, network=source_network, base=base or None, **named)
-        built = sources.build_sources(ws, chosen, lock, base=base or None, jobs=jobs)
+        chosen, lock = derive(ws, chosen, network=source_network, **named)
+        built = sources.build_sources(ws, chosen, lock)
         paths = [ws.cache.files.path(each.sha256) for each in built]
         if out:
             folder = Path(out).expanduser().absolute() / (chosen.name if len(targets) > 1 else "")

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from pydantic import ByteSize, TypeAdapter, ValidationError
+from pydantic import ByteSize
 
-from drydock.errors import CheckError, InputError
+from drydock.errors import CheckError
 from drydock.oci.reference import Repository
 from drydock.schema import Document
-from drydock.settings import setting
+from drydock.settings import Settings
 from drydock.util import files
 from drydock.util.progress import human_size
 
@@ -17,23 +17,18 @@ class _Limits(Document):
     layer_size: dict[str, ByteSize]
 
 
-def limit_for(repository: Repository) -> int | None:
-    if text := setting("LAYER_LIMIT"):
-        try:
-            return TypeAdapter(ByteSize).validate_python(text) or None
-        except ValidationError:
-            raise InputError(
-                f"DRYDOCK_LAYER_LIMIT is {text!r}.", "Write a size such as 20GiB, or 0 for none."
-            ) from None
+def limit_for(repository: Repository, settings: Settings) -> int | None:
+    if settings.layer_limit is not None:
+        return settings.layer_limit or None
     limits = files.load_data(_Limits, "registries.toml").layer_size
     return next(
         (size for hosts, size in limits.items() if fnmatchcase(repository.host.removesuffix(":443"), hosts)), None
     )
 
 
-def check_layer_sizes(repository: Repository, layers: Iterable[tuple[str, int]]) -> None:
+def check_layer_sizes(repository: Repository, settings: Settings, layers: Iterable[tuple[str, int]]) -> None:
     """Refuse these layers, each given as what it holds and its size, if one is too large."""
-    limit = limit_for(repository)
+    limit = limit_for(repository, settings)
     if limit and (over := [f"{name} ({human_size(size)})" for name, size in layers if size > limit]):
         raise CheckError(
             f"{repository.host} takes layers of up to {human_size(limit)}. Too large: {', '.join(over)}.",

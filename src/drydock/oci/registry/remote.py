@@ -14,10 +14,11 @@ from drydock import oci
 from drydock.errors import CheckError
 from drydock.oci.reference import Repository, is_digest
 from drydock.oci.registry.session import Session, read_body
+from drydock.settings import Settings
 from drydock.util.files import MAX_JSON_BYTES
 from drydock.util.parallel import Position
 from drydock.util.progress import Reporter
-from drydock.util.retries import Patience, TransientError
+from drydock.util.retries import RetryPolicy, TransientError
 
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
@@ -67,11 +68,13 @@ class Manifest:
 
 
 class Remote:
-    def __init__(self, repository: Repository, report: Reporter | None = None, *, write: bool = False) -> None:
+    def __init__(
+        self, repository: Repository, settings: Settings, report: Reporter | None = None, *, write: bool = False
+    ) -> None:
         self.repository = repository
         self.report = report or Reporter()
-        self._patience = Patience.from_environment()
-        self._http = Session(repository, self._patience, "pull,push" if write else "pull")
+        self._retries = RetryPolicy.of(settings)
+        self._http = Session(repository, settings, "pull,push" if write else "pull")
 
     def __enter__(self) -> Self:
         return self
@@ -252,4 +255,4 @@ class Remote:
             raise CheckError(f"{self.repository} sent other content for {expected}: it hashes to {found}.")
 
     def _retry(self, what: str, action: Callable[[], T]) -> T:
-        return self._patience.retry(action, str(self.repository), what, self.report.warn)
+        return self._retries.retry(action, str(self.repository), what, self.report.warn)

@@ -1,7 +1,6 @@
 """HTTP to one repository: the scheme, the login, and what each failure means."""
 
 import json
-import os
 import re
 import ssl
 import threading
@@ -16,7 +15,8 @@ from drydock import __version__
 from drydock.errors import HostError
 from drydock.oci.reference import DOCKER_HUB, Repository, is_loopback
 from drydock.oci.registry import credentials
-from drydock.util.retries import Patience, RefusedError, TransientError, describe, tls_failure
+from drydock.settings import Settings
+from drydock.util.retries import RefusedError, TransientError, describe, tls_failure
 
 _TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 _SMALL_BODY = 1 << 20
@@ -27,9 +27,9 @@ _COMMIT_BYTES_PER_SECOND = 10 << 20
 class Session:
     """Makes one attempt at each request. Threads may share it."""
 
-    def __init__(self, repository: Repository, patience: Patience, actions: str) -> None:
+    def __init__(self, repository: Repository, settings: Settings, actions: str) -> None:
         self.repository = repository
-        self._patience = patience
+        self._settings = settings
         self._scopes = {f"repository:{repository.path}:{actions}"}
         self._origin: httpx2.URL | None = None
         self._authorization: str | None = None
@@ -37,7 +37,7 @@ class Session:
         self._client = httpx2.Client(
             verify=credentials.tls_context(repository.host),
             trust_env=not repository.loopback,  # No proxy can reach this host's own loopback.
-            timeout=patience.seconds,
+            timeout=settings.network_timeout,
             headers={"User-Agent": f"drydock/{__version__}", "Accept-Encoding": "identity"},
             max_redirects=5,
         )
@@ -67,7 +67,7 @@ class Session:
     ) -> Iterator[httpx2.Response]:
         """A response whose body is not read yet. Any status outside `expect` is raised."""
         streamed = not isinstance(content, bytes | None)
-        seconds = self._patience.seconds
+        seconds = self._settings.network_timeout
         size = int((headers or {}).get("Content-Length", 0))
         timeout = httpx2.Timeout(seconds, read=seconds + size / _COMMIT_BYTES_PER_SECOND)
         for last in (False, True):
@@ -92,7 +92,7 @@ class Session:
 
     def _find_origin(self) -> httpx2.URL:
         host = "registry-1.docker.io" if self.repository.host == DOCKER_HUB else self.repository.host
-        if host in os.environ.get("DRYDOCK_PLAIN_HTTP", "").replace(",", " ").split():
+        if host in self._settings.plain_http:
             return httpx2.URL(f"http://{host}")
         try:
             with self._client.stream("GET", f"https://{host}/v2/"):

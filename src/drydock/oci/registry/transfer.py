@@ -9,25 +9,26 @@ from drydock.oci import reference as references
 from drydock.oci.reference import Repository
 from drydock.oci.registry.remote import CHUNK, Chunks, Manifest, Remote
 from drydock.oci.store import Store
+from drydock.settings import Settings
 from drydock.util import disk
 from drydock.util.parallel import Position, move_all
 from drydock.util.progress import Reporter, human_size
 from drydock.util.retries import RefusedError
 
 
-def resolve_digest(reference: str) -> str | None:
+def resolve_digest(reference: str, settings: Settings) -> str | None:
     """The digest behind a reference, or None if there is no such image. It may be an index's."""
     parsed = references.parse(reference)
-    with Remote(parsed.repository) as remote:
+    with Remote(parsed.repository, settings) as remote:
         return remote.resolve(parsed.name)
 
 
 def pull_image(
-    store: Store, reference: str, platform: str, report: Reporter, *, layers: bool = True
+    store: Store, reference: str, platform: str, settings: Settings, report: Reporter, *, layers: bool = True
 ) -> oci.Image | None:
     """Fetch what the store lacks of an image, or None if there is no such image. `platform` chooses in an index."""
     parsed = references.parse(reference)
-    with Remote(parsed.repository, report) as remote:
+    with Remote(parsed.repository, settings, report) as remote:
         manifest = remote.manifest(parsed.name)
         if manifest and manifest.is_index:
             manifest = remote.manifest(_choose(manifest, platform, reference))
@@ -62,11 +63,13 @@ def read_image(remote: Remote, manifest: Manifest) -> tuple[oci.Image, bytes]:
     raise InputError(f"{remote.repository.at(manifest.digest)} is not a container image for one platform.")
 
 
-def push_image(store: Store, image: oci.Image, repository: str, tags: Iterable[str], report: Reporter) -> None:
+def push_image(
+    store: Store, image: oci.Image, repository: str, tags: Iterable[str], settings: Settings, report: Reporter
+) -> None:
     """Upload what the registry lacks, then the manifest, then the tags: no tag ever names half an image."""
     destination = Repository.parse(repository)
     names = [destination.tag(tag).name for tag in tags]
-    with Remote(destination, report, write=True) as remote:
+    with Remote(destination, settings, report, write=True) as remote:
         manifest = upload_image(store, image, remote)
         for name in names:
             remote.put_manifest(manifest, name)

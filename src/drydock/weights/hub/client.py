@@ -13,9 +13,10 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, paginat
 from pydantic import ValidationError
 
 from drydock.errors import DrydockError, HostError, InputError
+from drydock.settings import Settings
 from drydock.util.parallel import Position, move_all
 from drydock.util.progress import Reporter
-from drydock.util.retries import Patience, TransientError
+from drydock.util.retries import RetryPolicy, TransientError
 from drydock.weights.hub.cache import HubCache
 from drydock.weights.hub.listing import COMMIT, HubFile, Listing, stays_inside
 
@@ -27,12 +28,12 @@ T = TypeVar("T")
 
 
 class Hub:
-    def __init__(self, cache: HubCache, report: Reporter) -> None:
+    def __init__(self, cache: HubCache, settings: Settings, report: Reporter) -> None:
         self.cache, self.report, self.repository = cache, report, cache.repository
         self.api = hf.HfApi(library_name="drydock")
         self.host = urlsplit(self.api.endpoint).netloc.rpartition("@")[2]
-        self.patience = Patience.from_environment()
-        self.timeout = self.patience.seconds
+        self.retries = RetryPolicy.of(settings)
+        self.timeout = self.retries.seconds
 
     def listing(self, revision: str) -> Listing:
         return self._ask(f"list {self.repository}", lambda: self._list(revision), wait_for_network=False)
@@ -157,7 +158,7 @@ class Hub:
         # The HTTP client would quote such a header in its error.
         if not re.fullmatch(r"[!-~]*", hf.get_token() or ""):
             raise HostError("The Hub token holds a character that no token has.", _LOGIN)
-        return self.patience.retry(attempt, self.host, what, self.report.warn)
+        return self.retries.retry(attempt, self.host, what, self.report.warn)
 
     def _refusal(self, what: str, error: errors.HfHubHTTPError) -> DrydockError:
         status, page = error.response.status_code, f"https://huggingface.co/{self.repository}"
