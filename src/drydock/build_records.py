@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from drydock import oci
-from drydock.errors import InputError
+from drydock.errors import InputError, NewerFileError
 from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import SmokeResult
+from drydock.schema import unknown_keys
 from drydock.util import disk, files
 from drydock.workspace import Workspace
 
@@ -37,10 +38,13 @@ def with_digest(ws: Workspace, digest: str) -> BuildInfo | None:
 def save(ws: Workspace, build: BuildInfo) -> BuildInfo:
     """Write a build's file. What is already known about the same digest's smoke runs and pushes stays."""
     with ws.cache.lock("manifests"):
-        if known := with_digest(ws, build.digest):
+        if known := _replaced_by(ws, build):
             smoke = known.smoke + [result for result in build.smoke if result not in known.smoke]
             pushed = list(dict.fromkeys(known.pushed + build.pushed))
-            build = build.model_copy(update={"smoke": smoke, "pushed": pushed})
+            newer = (known.model_extra or {}) | (build.model_extra or {})
+            build = build.model_copy(update=newer | {"smoke": smoke, "pushed": pushed})
+            if lost := unknown_keys(known) - unknown_keys(build):
+                ws.report.warn(f"{path_of(ws, build)} loses what a newer drydock wrote: {', '.join(sorted(lost))}.")
         disk.write_text(path_of(ws, build), build.to_json())
     return build
 
@@ -49,6 +53,17 @@ def add_smoke(ws: Workspace, result: SmokeResult) -> BuildInfo | None:
     """Record a result with its digest's build, if this project knows that build."""
     build = with_digest(ws, result.digest)
     return save(ws, build.model_copy(update={"smoke": [result]})) if build else None
+
+
+def _replaced_by(ws: Workspace, build: BuildInfo) -> BuildInfo | None:
+    """A damaged file may be overwritten, but not one whose requirements only a newer drydock knows."""
+    try:
+        read(path_of(ws, build))
+    except NewerFileError:
+        raise
+    except InputError:
+        pass
+    return with_digest(ws, build.digest)
 
 
 def _matching(ws: Workspace, pattern: str) -> list[BuildInfo]:

@@ -33,8 +33,15 @@ class InputError(DrydockError):
     exit_code = 2
 
 
+class NewerFileError(InputError):
+    """A newer drydock wrote this file, and this one can't safely read or replace it."""
+
+    def __init__(self, message: str, fix: str = "Upgrade drydock.") -> None:
+        super().__init__(message, fix)
+
+
 class HostError(DrydockError):
-    """The environment is at fault: the engine, the network, the disk or a login."""
+    """The environment is at fault: the engine, the network, the disk or credentials."""
 
     exit_code = 3
 

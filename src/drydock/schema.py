@@ -4,26 +4,50 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from packaging.utils import InvalidName, canonicalize_name
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
-from drydock.errors import suggest
+from drydock.errors import NewerFileError, suggest
+
+T = TypeVar("T")
+
+
+REQUIREMENT_PREFIX = "requires_"
+"""A record's key with this prefix binds its reader: a drydock that does not know the key refuses the record."""
+
+_LENIENT = "lenient"
 
 
 class Model(BaseModel):
+    """What people write. An unknown key is a typo."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
-    def _name_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
-            known = {field.alias or name for name, field in cls.model_fields.items()}
-            for key in data:
-                if key not in known:
-                    raise ValueError(f"unknown key {key!r}. {suggest(str(key), known)}")
+    def _check_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        unknown = [str(key) for key in data if key not in known]
+        if unknown and cls.model_config.get("extra") == "forbid" and info.context != _LENIENT:
+            raise ValueError(f"unknown key {unknown[0]!r}. {suggest(unknown[0], known)}")
+        if binding := [key for key in unknown if key.startswith(REQUIREMENT_PREFIX)]:
+            raise NewerFileError(f"has the requirement {binding[0]!r}, which this drydock does not know.")
         return data
+
+    @classmethod
+    def from_record(cls, data: Any) -> Self:
+        """Read the copy that a record holds, where an unknown key is a newer drydock's and no typo."""
+        return cls.model_validate(data, extra="ignore", context=_LENIENT)
+
+
+class Record(Model):
+    """What drydock writes. A newer drydock's keys are not acted on, and are written back as they were."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 class Document(Model):
@@ -33,6 +57,23 @@ class Document(Model):
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, by_alias=True) + "\n"
+
+
+class RecordDocument(Record, Document):
+    model_config = ConfigDict(extra="allow")
+
+
+def added(default: T) -> T:
+    """The default of a field that format 1 did not have. It is not written, so no digest changes for it."""
+    return Field(default, exclude_if=lambda value: value == default)
+
+
+def unknown_keys(value: object) -> set[str]:
+    """The keys of a newer drydock, anywhere in a record."""
+    if isinstance(value, BaseModel):
+        return set(value.model_extra or ()).union(*map(unknown_keys, vars(value).values()))
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return set().union(*map(unknown_keys, inner))
 
 
 def fingerprint(value: object) -> str:

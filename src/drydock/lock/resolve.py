@@ -14,6 +14,7 @@ from drydock.lock.wheels import lock_wheels
 from drydock.project.lock_file import Lock, LockedBase
 from drydock.project.package import LockedConda
 from drydock.project.target import Target
+from drydock.schema import unknown_keys
 from drydock.util import disk
 from drydock.workspace import Workspace
 
@@ -48,6 +49,8 @@ def update_lock(ws: Workspace, target: Target, upgrade: Iterable[str] = ()) -> U
         return Update(previous, created=False, written=False, changes=[])
     lock = resolve_lock(ws, target, previous, upgrade)
     if lock != previous:
+        if lost := unknown_keys(previous) - unknown_keys(lock):
+            ws.report.warn(f"The lock of {target.name} loses what a newer drydock wrote: {', '.join(sorted(lost))}.")
         disk.write_text(ws.project.lock_path(target.name), lock.to_json())
     return Update(lock, previous is None, lock != previous, changes(previous, lock) if previous else [])
 

@@ -1,13 +1,13 @@
 """What an image says about itself, and what `manifests/` says about each build of it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, BeforeValidator
 
 from drydock.project.evidence import SmokeResult
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
-from drydock.schema import Digest, Document, Model, Name, Sha256
+from drydock.schema import Digest, Name, Record, RecordDocument, Sha256
 
 INPUTS_PATH = "/opt/drydock/inputs.json"
 TARGET_LABEL = "dev.drydock.target"
@@ -18,38 +18,38 @@ BAKED_MODEL_ENV = "DRYDOCK_MODEL"
 Builder = Literal["pack", "containerfile"]
 
 
-class Inputs(Document):
+class Inputs(RecordDocument):
     """The record at `INPUTS_PATH`. Nothing in it depends on who built the image, where or when."""
 
-    target: Target
+    target: Annotated[Target, BeforeValidator(Target.from_record)]
     lock: Lock
 
 
-class Layer(Model):
+class Layer(Record):
     digest: Digest
     size: int
     diff_id: Digest
     contents: str = ""
 
 
-class ProjectState(Model):
+class ProjectState(Record):
     commit: str | None = None
     clean: bool = False
     remote: str | None = None
 
 
-class CiRun(Model):
+class CiRun(Record):
     id: str
     attempt: int = 1
     url: str | None = None
 
 
-class Base(Model):
+class Base(Record):
     reference: str
     digest: Digest | None = None
 
 
-class RuntimeStage(Model):
+class RuntimeStage(Record):
     """The layers under the wheels. Published beside the image, so that an empty cache can reuse them."""
 
     key: Sha256
@@ -64,20 +64,20 @@ def runtime_tag(key: str) -> str:
     return f"runtime-{key[:32]}"
 
 
-class BuiltWheel(Model):
+class BuiltWheel(Record):
     name: str
     filename: str
     sha256: Sha256
     commit: str | None = None
 
 
-class BakedModel(Model):
+class BakedModel(Record):
     recipe: str
     repository: str
     revision: str | None
 
 
-class Inventory(Model):
+class Inventory(Record):
     """Versions as read from the built image."""
 
     python: str
@@ -88,7 +88,7 @@ class Inventory(Model):
     deep_gemm: str | None = None
 
 
-class BuildInfo(Document):
+class BuildInfo(RecordDocument):
     target: Name
     digest: Digest
     image: str

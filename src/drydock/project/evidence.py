@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from drydock.schema import Digest, Document, Model, Sha256
+from drydock.schema import Digest, Record, RecordDocument, Sha256
 
 Status = Literal["pass", "warn", "fail", "skip"]
 Level = Literal["failed", "checked", "served"]
 
 
-class Check(Model):
+class Check(Record):
     name: str
     status: Status
     detail: str = ""
@@ -18,7 +18,7 @@ class Check(Model):
     seconds: float = 0
 
 
-class ModelUsed(Model):
+class ModelUsed(Record):
     recipe: str
     recipe_sha256: Sha256
     repository: str
@@ -27,7 +27,7 @@ class ModelUsed(Model):
     flags: list[str] = []
 
 
-class SmokeResult(Document):
+class SmokeResult(RecordDocument):
     digest: Digest
     level: Level
     checks: list[Check]

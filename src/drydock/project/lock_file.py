@@ -9,10 +9,10 @@ from drydock.project.package import LockedWheel as LockedWheel
 from drydock.project.package import Prefix as Prefix
 from drydock.project.source import LockedSource
 from drydock.project.target import ImageName, Platform
-from drydock.schema import Digest, Document, Line, Model, Name, PackageName, fingerprint
+from drydock.schema import Digest, Line, Name, PackageName, Record, RecordDocument, fingerprint
 
 
-class LockedBase(Model):
+class LockedBase(Record):
     reference: ImageName
     digest: Digest | None = None
     """Only where a registry supplied it."""
@@ -20,7 +20,7 @@ class LockedBase(Model):
     """The target's date, or the time of the last `--upgrade base`. A new value makes the OS package step run again."""
 
 
-class Lock(Document):
+class Lock(RecordDocument):
     inputs: dict[str, str]
     """The value or fingerprint of each key of the target that the lock depends on, so a stale lock can say why."""
     platform: Platform

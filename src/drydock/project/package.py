@@ -7,7 +7,16 @@ from packaging.utils import canonicalize_version
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator
 
-from drydock.schema import FileName, Line, Model, Name, PackageName, Quoted, Sha256, package_name
+from drydock.schema import (
+    FileName,
+    Line,
+    Name,
+    PackageName,
+    Quoted,
+    Record,
+    Sha256,
+    package_name,
+)
 
 DEFAULT_INDEX = "default"
 
@@ -37,7 +46,7 @@ Prefix = Literal["installer", "python", "cuda", "cuda-compat", "build"]
 """Which conda environment a package belongs to. `installer` (micromamba) and `build` stay out of the image."""
 
 
-class LockedWheel(Model):
+class LockedWheel(Record):
     name: PackageName
     version: ExactVersion
     filename: FileName
@@ -50,7 +59,7 @@ class LockedWheel(Model):
         return canonicalize_version("".join(self.filename.split("-")[1:2])) == canonicalize_version(self.version)
 
 
-class LockedConda(Model):
+class LockedConda(Record):
     prefix: Prefix
     name: FileName
     version: Line

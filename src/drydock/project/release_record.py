@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
 
-from drydock.schema import Digest, Document, Line, Model, matching
+from drydock.schema import Digest, Document, Line, Model, Record, RecordDocument, added, matching
 
 TagName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", "a tag")]
 
 SEVERITIES = ("low", "medium", "high", "critical")
 
 
-class Scan(Model):
+class Scan(Record):
     scanner: str
     severity: str
     """The least severity that blocks."""
@@ -22,7 +22,7 @@ class Scan(Model):
     """What would have blocked, but for the allow-list."""
 
 
-class Waiver(Model):
+class Waiver(Record):
     """A requirement that a release did not meet, and that `--reason` excused."""
 
     requirement: str
@@ -30,7 +30,7 @@ class Waiver(Model):
     """When its latest failed run ended, if it had one."""
 
 
-class ReleaseRecord(Document):
+class ReleaseRecord(RecordDocument):
     """Written before any tag moves, so that a rerun can finish what was begun."""
 
     action: Literal["promote", "rollback"]
@@ -49,7 +49,7 @@ class ReleaseRecord(Document):
     """The image that a rollback withdrew."""
     waived: list[str] = []
     """The evidence that was missing, in words."""
-    waivers: list[Waiver] = []
+    waivers: list[Waiver] = added([])
     reason: str = ""
     trusted: str = ""
     scan: Scan | None = None

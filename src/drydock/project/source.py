@@ -7,7 +7,19 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from drydock.project.package import ExactVersion, LockedConda, LockedWheel, RequirementText
-from drydock.schema import Document, Environment, Family, FileName, Line, Model, PackageName, Quoted, Sha256, matching
+from drydock.schema import (
+    Environment,
+    Family,
+    FileName,
+    Line,
+    Model,
+    PackageName,
+    Quoted,
+    Record,
+    RecordDocument,
+    Sha256,
+    matching,
+)
 from drydock.util.redaction import PublicEnvironment, holds_login
 
 Kind = Literal["git", "sdist", "archive", "path", "wheel"]
@@ -100,7 +112,7 @@ class Source(Model):
         return str(getattr(self, self.kind))
 
 
-class Content(Model):
+class Content(Record):
     """Which code a source named when it was locked."""
 
     origin: Sha256
@@ -113,7 +125,7 @@ class Content(Model):
     """Of the archive, the wheel, or the folder's files."""
 
 
-class LockedSource(Model):
+class LockedSource(Record):
     """A source, locked by its inputs. The hash of the wheel that they give is in build-info."""
 
     name: PackageName
@@ -145,7 +157,7 @@ class LockedSource(Model):
         return self.stands_for or self.version
 
 
-class Provenance(Document):
+class Provenance(RecordDocument):
     """What a built wheel says about itself, so that it can be handed on without the cache that made it."""
 
     key: Sha256

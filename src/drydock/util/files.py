@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from drydock.errors import InputError
+from drydock.errors import InputError, NewerFileError
 
 MAX_TOML_BYTES = 256 * 1024
 MAX_JSON_BYTES = 16 * 1024 * 1024
@@ -70,9 +70,11 @@ def parse(model: type[M], data: Any, source: object) -> M:
     """Validate `data`. An error names `source`, and each key that is wrong."""
     version = data.get("format") if isinstance(data, dict) else None
     if type(version) is int and version > FORMAT:
-        raise InputError(f"{source} has format {version}, and this drydock reads up to {FORMAT}.", "Upgrade drydock.")
+        raise NewerFileError(f"{source} has format {version}, and this drydock reads up to {FORMAT}.")
     try:
         return model.model_validate(data)
+    except NewerFileError as error:
+        raise NewerFileError(f"{source} {error.message}") from None
     except ValidationError as error:
         problems = []
         for problem in error.errors()[:10]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from drydock.schema import Document, Model, Sha256, matching
+from drydock.schema import Record, RecordDocument, Sha256, matching
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
 Sha1 = Annotated[str, matching(COMMIT.pattern, "a git hash of 40 hex digits")]
@@ -23,7 +23,7 @@ def _inside(path: str) -> str:
     return path
 
 
-class HubFile(Model):
+class HubFile(Record):
     """A mirror may give no size or hash."""
 
     path: Annotated[str, AfterValidator(_inside)]
@@ -49,6 +49,6 @@ class HubFile(Model):
         return None if found == self.hash else f"has the hash {found}, and should have {self.hash}"
 
 
-class Listing(Document):
+class Listing(RecordDocument):
     commit: Sha1
     files: list[HubFile]
