@@ -1,14 +1,14 @@
 """Small Python stacks, whole or broken, on which the probes run as they do in a container."""
 
-import json
 import os
 import shutil
 import struct
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
+from drydock.probes.messages import settings_of
 from drydock.serving.run_probe import read_checks, supplied
 from tests.support import FAKES
 
@@ -46,12 +46,14 @@ class Stack:
         return path
 
     def probe(self, name, *only, env=None, **settings):
-        defaults = {"family": "cpu", "ours": True, "architectures": [], "deep_gemm": "off", "needs": [], "flags": []}
+        kind = settings_of(name)
+        defaults = {"family": "cpu", "ours": True, "deep_gemm": "off"}
+        settings = {field.name: defaults[field.name] for field in fields(kind) if field.name in defaults} | settings
         env = {"PATH": os.defpath, "HOME": self.root / "home", "TMPDIR": self.root} | (env or {})
         with supplied(self.ws) as mount:
             done = subprocess.run(
                 [sys.executable, "-S", mount.source, name],
-                input=json.dumps(defaults | {"only": only} | settings),
+                input=kind(**settings).to_json(only),
                 env=env | {"PYTHONPATH": self.site, "PYTHONDONTWRITEBYTECODE": "1"},  # Tests edit the stack in place.
                 capture_output=True,
                 text=True,

@@ -16,20 +16,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from drydock.probes.harness import FailureError, Result, Settings, Step, passed, skipped, warned
+from drydock.probes import installed
+from drydock.probes.harness import FailureError, Result, Step, passed, skipped, warned
+from drydock.probes.messages import DevicesSettings, Findings
 
 _TOLERANCE = 0.02
 _ALL_REDUCE_SECONDS = 180
 _HOPPER_AND_BLACKWELL = (9, 10)
+_DRIVER_LIBRARIES = ("libcuda.so.1", "libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.[0-9]")
 _RANK = "import sys; sys.path[:0] = sys.argv[1:2]; from drydock.probes.devices import rank; rank(*sys.argv[2:])"
 
 
-def plan(settings: Settings) -> list[Step]:
-    family, count, seen = settings["family"], settings["count"], ("devices",)
+def plan(settings: DevicesSettings) -> list[Step]:
+    family, count, seen = settings.family, settings.count, ("devices",)
     if family == "tpu":
         return [
             Step("devices", partial(_tpu_chips, count)),
@@ -45,19 +48,39 @@ def plan(settings: Settings) -> list[Step]:
     if family != "cpu" or count > 1:
         steps.append(Step("all-reduce", partial(_all_reduce, "gloo" if family == "cpu" else "nccl", count), after=seen))
     if family == "cuda":
-        steps.append(Step("deep-gemm-call", partial(_deep_gemm, settings.get("deep_gemm")), 900, seen))
+        steps.append(Step("deep-gemm-call", partial(_deep_gemm, settings.deep_gemm), 900, seen))
         steps.append(Step("flashinfer-call", _flashinfer, 900, seen))
     return steps
 
 
+def _use_compatibility_driver() -> None:
+    """Take the driver libraries that vLLM's workers would, where forward compatibility is switched on."""
+    if os.environ.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").strip().lower() not in ("1", "true"):
+        return
+    conda, cuda = os.environ.get("CONDA_PREFIX"), installed.torch_build().get("cuda")
+    places = (
+        os.environ.get("VLLM_CUDA_COMPATIBILITY_PATH"),
+        conda and f"{conda}/cuda-compat",
+        cuda and f"/usr/local/cuda-{cuda}/compat",
+    )
+    if folder := next((place for place in places if place and Path(place).is_dir()), None):
+        os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [folder, os.environ.get("LD_LIBRARY_PATH")]))
+        # That serves the processes that this one starts. Its own loader read the path long ago.
+        for name in _DRIVER_LIBRARIES:
+            for library in Path(folder).glob(name):
+                ctypes.CDLL(str(library))
+
+
+@cache
 def _torch() -> Any:
+    _use_compatibility_driver()
     return importlib.import_module("torch")
 
 
 def _processor() -> Result:
     named = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     name = named[1] if named else os.uname().machine
-    return passed(f"{len(os.sched_getaffinity(0))} cores of {name}.", devices=[name])
+    return passed(f"{len(os.sched_getaffinity(0))} cores of {name}.", Findings(devices=[name]))
 
 
 def _gpus(count: int) -> Result:
@@ -66,7 +89,7 @@ def _gpus(count: int) -> Result:
     if cuda.device_count() != count:
         raise FailureError(f"{count} devices were passed in, and torch sees {cuda.device_count()}.")
     names = [cuda.get_device_name(index) for index in range(count)]
-    return passed(f"{count} x {', '.join(dict.fromkeys(names))}, {_driver()}.", devices=names)
+    return passed(f"{count} x {', '.join(dict.fromkeys(names))}, {_driver()}.", Findings(devices=names))
 
 
 def _driver() -> str:
@@ -201,7 +224,8 @@ def _tpu_chips(count: int) -> Result:
     if len(chips) not in (count, 2 * count):
         raise FailureError(f"{count} chips were passed in, and JAX sees {len(chips)}.")
     driver = " ".join(chips[0].client.platform_version.split())[:120]
-    return passed(f"{len(chips)} x {chips[0].device_kind}, {driver}.", devices=[chip.device_kind for chip in chips])
+    kinds = [chip.device_kind for chip in chips]
+    return passed(f"{len(chips)} x {kinds[0]}, {driver}.", Findings(devices=kinds))
 
 
 def _jax_matmul() -> Result:

@@ -12,14 +12,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from drydock.probes import installed
-from drydock.probes.harness import FailureError, Result, Settings, Step, passed
+from drydock.probes.harness import FailureError, Result, Step, passed
+from drydock.probes.messages import DiscoverSettings, Findings, Installation
 
 _HAS_VLLM = "import importlib.util as u; raise SystemExit(not u.find_spec('vllm').origin)"
 _ENVIRONMENTS = ("opt/*", "opt/*/envs/*", "*venv*", "*/.venv", "*/venv", "home/*/*venv", "usr/local", "usr")
 
 
-def plan(settings: Settings) -> list[Step]:
-    return [Step("discover", lambda: _discover(settings["inputs"]), seconds=120)]
+def plan(settings: DiscoverSettings) -> list[Step]:
+    return [Step("discover", lambda: _discover(settings.inputs), seconds=120)]
 
 
 def _discover(inputs: str) -> Result:
@@ -27,10 +28,9 @@ def _discover(inputs: str) -> Result:
         for python in dict.fromkeys(_other_pythons()):
             with contextlib.suppress(OSError, subprocess.SubprocessError):
                 subprocess.run([python, "-c", _HAS_VLLM], check=True, capture_output=True, timeout=30)
-                return passed("another Python has vLLM", elsewhere=python)
+                return passed("another Python has vLLM", Findings(other_python=python))
         raise FailureError("none of its Pythons has vLLM")
-    return passed(
-        str(folder),
+    installation = Installation(
         python=sys.executable,
         versions=installed.versions(),
         requires={name: found.requires or [] for name, found in installed.distributions().items()},
@@ -39,6 +39,7 @@ def _discover(inputs: str) -> Result:
         script=shutil.which("vllm") or shutil.which("vllm", path=str(Path(sys.executable).parent)),
         inputs=Path(inputs).read_text(encoding="utf-8") if Path(inputs).exists() else None,
     )
+    return passed(str(folder), Findings(installation=installation))
 
 
 def _other_pythons() -> Iterator[str]:

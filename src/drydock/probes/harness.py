@@ -7,6 +7,7 @@ A step that crashes or hangs takes only that worker with it, and the next step g
 from __future__ import annotations
 
 import contextlib
+import errno
 import faulthandler
 import importlib
 import json
@@ -19,15 +20,18 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
-Settings = Mapping[str, Any]
+from drydock.probes.messages import Findings, settings_of
+
+_NOTHING = Findings()
 
 
 class Result(NamedTuple):
     status: str
     detail: str
     fix: str = ""
-    data: Mapping[str, Any] = {}
-    """Findings for the host, such as timings."""
+    found: Findings = _NOTHING
+    cause: str = "image"
+    """`host` if a full disk or the kernel's OOM killer stopped the check."""
 
 
 class Step(NamedTuple):
@@ -40,6 +44,8 @@ class Step(NamedTuple):
     """The step gets a process of its own."""
     fix: str = ""
     """What to do if the step crashes, hangs or raises something unforeseen."""
+    best_effort: bool = False
+    """The step may crash or hang in a sound image, and is then skipped."""
 
 
 class FailureError(Exception):
@@ -50,12 +56,12 @@ class FailureError(Exception):
         self.detail, self.fix = detail, fix
 
 
-def passed(detail: str, **data: Any) -> Result:
-    return Result("pass", detail, data=data)
+def passed(detail: str, found: Findings = _NOTHING) -> Result:
+    return Result("pass", detail, found=found)
 
 
-def warned(detail: str, fix: str = "", **data: Any) -> Result:
-    return Result("warn", detail, fix, data)
+def warned(detail: str, fix: str = "") -> Result:
+    return Result("warn", detail, fix)
 
 
 def skipped(detail: str) -> Result:
@@ -84,6 +90,10 @@ def _attempt(step: Step) -> tuple[Result, bool]:
         return Result("fail", describe(error), step.fix), False
 
 
+def _as_json(result: Result) -> dict[str, Any]:
+    return {**result._asdict(), "found": result.found.known()}
+
+
 class _Worker:
     def __init__(self, steps: list[Step]) -> None:
         (orders, self.orders), (self.results, results), (self.output, output) = os.pipe(), os.pipe(), os.pipe()
@@ -108,7 +118,7 @@ class _Worker:
                     result, fit = _attempt(steps[int(number)])
                     sys.stdout.flush()
                     sys.stderr.flush()
-                    print(json.dumps([result, fit], default=str), file=answers, flush=True)
+                    print(json.dumps([_as_json(result), fit], default=str), file=answers, flush=True)
         finally:
             os._exit(1)
 
@@ -124,14 +134,16 @@ class _Worker:
             # The worker's children may keep its pipes open, so their end does not show that it died.
             if not piece and not heard and os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 if not select.select([self.results], [], [], 0)[0] or self.results in ready:
-                    return self._lost(step, _how_it_ended(self.stop()))
+                    status = self.stop()
+                    killed = os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL
+                    return self._lost(step, _how_it_ended(status), "host" if killed else "image")
             elif not piece and time.monotonic() > deadline:
                 self.stop()
                 return self._lost(step, f"did not finish in {step.seconds:g} s")
         result, fit = json.loads(answer)
         if not fit:
             self.stop()
-        return Result(*result)
+        return Result(**{**result, "found": Findings(**result["found"])})
 
     def _relay(self) -> bytes:
         piece = os.read(self.output, 65536)
@@ -140,12 +152,13 @@ class _Worker:
         sys.stderr.buffer.flush()
         return piece
 
-    def _lost(self, step: Step, how: str) -> Result:
+    def _lost(self, step: Step, how: str, cause: str = "image") -> Result:
         before, fatal, stack = self.said.decode(errors="replace").partition("Fatal Python error")
         words = [line.strip()[:300] for line in before.splitlines() if line.strip()][-3:]
         frames = [line.strip() for line in stack.splitlines() if line.strip().startswith('File "/')]
         where = [f"at {frames[0]}"] if fatal and frames else []
-        return Result("fail", "\n".join([f"The check {how}.", *words, *where]), step.fix)
+        detail = "\n".join([f"The check {how}.", *words, *where])
+        return skipped(detail) if step.best_effort else Result("fail", detail, step.fix, cause=cause)
 
     def stop(self) -> int:
         for kill in (os.killpg, os.kill):
@@ -179,9 +192,12 @@ def run(steps: list[Step]) -> None:
         else:
             worker = worker if worker and worker.alive else _Worker(steps)
             result = worker.run(number, step)
+        # By the system's words for it, since a compiler that a check ran passes on no errno.
+        if result.status != "pass" and os.strerror(errno.ENOSPC) in result.detail:
+            result = result._replace(cause="host")
         if result.status == "fail":
             blamed[step.name] = step.name
-        _say({"name": step.name, **result._asdict(), "seconds": round(time.monotonic() - started, 3)})
+        _say({"name": step.name, **_as_json(result), "seconds": round(time.monotonic() - started, 3)})
     if worker and worker.alive:
         worker.stop()
 
@@ -192,6 +208,13 @@ def _say(line: Mapping[str, Any]) -> None:
 
 def main() -> None:
     """The probe is named on the command line, and its settings come on stdin. `only` among them chooses steps."""
-    settings = json.load(sys.stdin)
-    steps = importlib.import_module(f"drydock.probes.{sys.argv[1]}").plan(settings)
-    run([step for step in steps if not settings.get("only") or step.name in settings["only"]])
+    probe, given = sys.argv[1], json.load(sys.stdin)
+    only = given.pop("only", None)
+    try:
+        settings = settings_of(probe)(**given)
+    except KeyError:
+        raise SystemExit(f"There is no probe called {probe!r}.") from None
+    except TypeError as error:
+        raise SystemExit(f"These are not the settings of the {probe} probe: {error}.") from None
+    steps = importlib.import_module(f"drydock.probes.{probe}").plan(settings)
+    run([step for step in steps if not only or step.name in only])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from drydock.probes.harness import Result, Settings, Step, passed
+from drydock.probes.harness import Result, Step, passed
+from drydock.probes.messages import Findings, LeaksSettings
 
 _KINDS = {
     "a Hugging Face token": r"\bhf_[A-Za-z0-9]{34}\b",
@@ -47,11 +48,11 @@ def secrets_in_command(text: str) -> list[str]:
     return secrets_in(text) or [f"a value for {name}" for name in names]
 
 
-def plan(settings: Settings) -> list[Step]:
-    return [Step("secrets", lambda: _search(settings["homes"]))]
+def plan(settings: LeaksSettings) -> list[Step]:
+    return [Step("secrets", lambda: _search(settings.homes))]
 
 
-def _search(homes: list[str]) -> Result:
+def _search(homes: Sequence[str]) -> Result:
     found = []
     for path in dict.fromkeys(path for home in homes for path in _files(home)):
         with contextlib.suppress(OSError):
@@ -59,7 +60,7 @@ def _search(homes: list[str]) -> Result:
                 text = path.read_text(encoding="utf-8", errors="replace")
                 login = path.name in _LOGIN_FILES and re.search(_LOGIN_FILES[path.name], text)
                 found += [f"{kind} in {path}" for kind in secrets_in(text) or (["a login"] if login else [])]
-    return passed("", found=found)
+    return passed("", Findings(secrets=found))
 
 
 def _files(home: str) -> Iterator[Path]:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from drydock.probes import judge, media
 from drydock.probes.asking import Asker
 from drydock.probes.client import Client, RequestError, StalledError
-from drydock.probes.harness import FailureError, Result, Settings, Step, passed, skipped
+from drydock.probes.harness import FailureError, Result, Step, passed, skipped
+from drydock.probes.messages import Findings, LiveSettings, RecipeCase
 
 QUESTION = "What is the capital of France?"
 OPENING = "The capital of France is"
@@ -28,9 +29,9 @@ class Request(NamedTuple):
     expect: Sequence[str] = ()
 
 
-def plan(settings: Settings) -> list[Step]:
-    client = Client(settings["port"], settings["request_seconds"], settings["host"])
-    ask = Asker(client, settings["model"], settings["apis"])
+def plan(settings: LiveSettings) -> list[Step]:
+    client = Client(settings.port, settings.request_seconds, settings.host)
+    ask = Asker(client, settings.model, settings.apis)
     cases: dict[str, Case] = {}
     if "completion" in ask.apis:
         no_template = partial(skipped, "The model has no chat template.")
@@ -41,10 +42,10 @@ def plan(settings: Settings) -> list[Step]:
     if "embedding" in ask.apis:
         cases["embedding"] = partial(_embedding, ask)
     else:
-        cases.update(_media_cases(ask, settings["modalities"]))
+        cases.update(_media_cases(ask, settings.modalities))
     if "completion" in ask.apis:
-        cases["long-prompt"] = partial(_long_prompt, ask, settings["max_model_len"])
-    cases.update({f"case-{case['name']}": partial(_alone, _from_recipe(ask, case)) for case in settings["cases"]})
+        cases["long-prompt"] = partial(_long_prompt, ask, settings.max_model_len)
+    cases.update({f"case-{case['name']}": partial(_alone, _from_recipe(ask, case)) for case in settings.cases})
     cases["still-healthy"] = partial(_healthy, client)
     lost: list[str] = []
     limit = _MOST_REQUESTS_IN_A_ROW * client.seconds + 60
@@ -81,7 +82,7 @@ def _guarded(name: str, case: Case, client: Client, lost: list[str]) -> Result:
             _healthy(client)
         except RequestError:
             lost.append(name)
-        raise FailureError(f"{str(error).rstrip('.')}.") from None
+        return Result("fail", f"{str(error).rstrip('.')}.", found=Findings(server_lost=bool(lost)))
 
 
 def _healthy(client: Client) -> Result:
@@ -111,7 +112,7 @@ def _clip(ask: Asker, word: str, silence: float) -> Request:
     return Request(f"{len(wav) / 2 / media.RATE:.1f} s of speech", partial(ask.listen, wav), [word])
 
 
-def _from_recipe(ask: Asker, case: Settings) -> Request:
+def _from_recipe(ask: Asker, case: RecipeCase) -> Request:
     parts = [media.image_part(media.png(256, 192, case["image"]))] if case["image"] else []
     parts += [media.audio_part(media.speech(case["audio"]))] if case["audio"] else []
     send = partial(ask.chat, parts=parts) if case["api"] == "chat" else ask.complete
@@ -156,10 +157,9 @@ def _streaming(ask: Asker) -> Result:
     prompt = "Describe the city of Paris in three sentences." if "chat" in ask.apis else "Paris is a city that"
     streamed = ask.stream(prompt, 48)
     detail = _judged(Request(f"{streamed.tokens} tokens", lambda: streamed.text), streamed.text)
-    figures = {"first_token_seconds": streamed.first_seconds}
-    if streamed.last_seconds > streamed.first_seconds:
-        figures["tokens_per_second"] = (streamed.tokens - 1) / (streamed.last_seconds - streamed.first_seconds)
-    return passed(detail, **figures)
+    seconds = streamed.last_seconds - streamed.first_seconds
+    speed = (streamed.tokens - 1) / seconds if seconds > 0 else None
+    return passed(detail, Findings(first_token_seconds=streamed.first_seconds, tokens_per_second=speed))
 
 
 def _long_prompt(ask: Asker, limit: int | None) -> Result:

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,13 @@ def _stub_the_driver() -> None:
         (stubs / soname).write_bytes(elf.stub(soname, found))
         ctypes.CDLL(str(stubs / soname))
     os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [str(stubs), os.environ.get("LD_LIBRARY_PATH")]))
+
+
+def as_deployed(family: str, architectures: Sequence[str]) -> None:
+    """Make vLLM import what it would import on the accelerator that the image is for."""
+    no_accelerator(family)
+    if family == "cuda":
+        use_platform("cuda", *architectures[:1])
 
 
 def use_platform(family: str, capability: str = "8.0") -> None:

@@ -8,27 +8,28 @@ from collections.abc import Callable
 from functools import partial
 
 from drydock.probes import media
-from drydock.probes.client import Client, NotOfferedError, RequestError
-from drydock.probes.harness import FailureError, Result, Settings, Step, passed
+from drydock.probes.client import Client, NotOfferedError, RequestError, StalledError
+from drydock.probes.harness import FailureError, Result, Step, passed
+from drydock.probes.messages import Findings, ReadySettings
 
 _HEALTH_SECONDS = 10
 _SERVER_ERROR = 500
 _ERRORS_IN_A_ROW = 5
 
 
-def plan(settings: Settings) -> list[Step]:
-    client = Client(settings["port"], settings["request_seconds"], settings["host"])
+def plan(settings: ReadySettings) -> list[Step]:
+    client = Client(settings.port, settings.request_seconds, settings.host)
     limit = 4 * client.seconds + 60
     return [
-        Step("health", partial(_health, settings), settings["ready_seconds"] + 60),
-        Step("model-list", partial(_listed, client, settings["model"]), limit, after=("health",)),
-        Step("first-request", partial(_offered, client, settings["model"]), limit, after=("health", "model-list")),
+        Step("health", partial(_health, settings), settings.ready_seconds + 60),
+        Step("model-list", partial(_listed, client, settings.model), limit, after=("health",)),
+        Step("first-request", partial(_offered, client, settings.model), limit, after=("health", "model-list")),
     ]
 
 
-def _health(settings: Settings) -> Result:
-    client = Client(settings["port"], min(_HEALTH_SECONDS, settings["ready_seconds"]), settings["host"])
-    deadline, errors = time.monotonic() + settings["ready_seconds"], 0
+def _health(settings: ReadySettings) -> Result:
+    client = Client(settings.port, min(_HEALTH_SECONDS, settings.ready_seconds), settings.host)
+    deadline, errors = time.monotonic() + settings.ready_seconds, 0
     while True:
         try:
             client.get("/health")
@@ -40,21 +41,26 @@ def _health(settings: Settings) -> Result:
                 raise FailureError(f"The server started, but {error}.") from None
             if time.monotonic() > deadline:
                 raise FailureError(
-                    f"The server was not ready after {settings['ready_seconds']} s: {error}.",
+                    f"The server was not ready after {settings.ready_seconds} s: {error}.",
                     "If its log shows that it was still at work, raise ready_seconds under the recipe's [limits].",
                 ) from None
         time.sleep(0.1)
+
+
+def _unanswered(error: RequestError) -> Result:
+    lost = not isinstance(error, StalledError) and (error.status is None or error.status >= _SERVER_ERROR)
+    return Result("fail", f"{error}.", found=Findings(server_lost=lost))
 
 
 def _listed(client: Client, model: str) -> Result:
     try:
         listed = {entry["id"]: entry for entry in json.loads(client.get("/v1/models"))["data"]}
     except RequestError as error:
-        raise FailureError(f"{error}.") from None
+        return _unanswered(error)
     if model not in listed:
         raise FailureError(f"The server answers to {', '.join(listed) or 'no name'}, not to {model}.")
     length = listed[model].get("max_model_len")
-    return passed(f"The server answers to {model}, with up to {length} tokens.", max_model_len=length)
+    return passed(f"The server answers to {model}, with up to {length} tokens.", Findings(max_model_len=length))
 
 
 def _offered(client: Client, model: str) -> Result:
@@ -79,7 +85,7 @@ def _offered(client: Client, model: str) -> Result:
         except RequestError as error:
             no_template = api == "chat" and "chat template" in str(error).lower()
             if not no_template and (apis or not isinstance(error, NotOfferedError)):
-                raise FailureError(f"{error}.") from None
+                return _unanswered(error)
     if not apis:
         raise FailureError(f"The server offers none of the APIs that smoke can judge: {', '.join(requests)}.")
-    return passed(f"The model offers {' and '.join(apis)}.", apis=apis)
+    return passed(f"The model offers {' and '.join(apis)}.", Findings(apis=apis))

@@ -7,32 +7,27 @@ import io
 import os
 import re
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-from drydock.probes import installed, pretend, render
-from drydock.probes.harness import FailureError, Result, Settings, Step, describe, passed, skipped, warned
+from drydock.probes import build, installed, pretend, render
+from drydock.probes.harness import FailureError, Result, Step, describe, passed, skipped, warned
+from drydock.probes.messages import Findings, RehearsalSettings
 from drydock.probes.static.tpu import INDUCTOR_FIX
 
 _SAMPLE = "The dry dock holds 3 ships, and one is new."
 _ARCHITECTURE_FAULT = re.compile(r"Model architectures? .*(not supported|failed to be inspected|was supported)")
 
 
-def plan(settings: Settings) -> list[Step]:
+def plan(settings: RehearsalSettings) -> list[Step]:
     # The render server is forked from this process, and a fork does not inherit thread pools.
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
     model = Rehearsal(settings)
     fix = "Check the model's files, and that this transformers and vLLM are new enough for it."
-    steps: list[tuple[str, Callable[[], Result], tuple[str, ...]]] = [
-        ("model-flags", model.check_flags, ()),
-        ("model-config", model.check_config, ("model-flags",)),
-        ("model-architecture", model.check_architecture, ("model-config",)),
-        ("model-tokenizer", model.check_tokenizer, ("model-architecture",)),
-        ("model-chat-template", model.check_chat_template, ("model-tokenizer",)),
-        ("model-processor", model.check_processor, ("model-tokenizer",)),
-        ("model-render", model.check_render, ("model-chat-template", "model-processor")),
+    return [
+        Step(name, partial(check.run, model), after=check.after, fix=fix, best_effort=check.best_effort)
+        for name, check in CHECKS.items()
     ]
-    return [Step(name, check, after=after, fix=fix) for name, check, after in steps]
 
 
 class UnknownArchitectureError(FailureError):
@@ -42,14 +37,14 @@ class UnknownArchitectureError(FailureError):
 class Rehearsal:
     """Each stage is loaded when first asked for, so any check can run alone or in a new process."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RehearsalSettings) -> None:
         self.settings = settings
         self.import_errors: list[str] = []
 
     @cached_property
     def flags(self) -> Any:
-        pretend.no_accelerator(self.settings["family"])
-        if self.settings["family"] != "cpu":
+        pretend.no_accelerator(self.settings.family)
+        if self.settings.family != "cpu":
             pretend.use_platform("cpu")
         parser = pretend.find("vllm.utils.argparse_utils:FlexibleArgumentParser", "vllm.utils:FlexibleArgumentParser")()
         command = pretend.find("vllm.entrypoints.cli.serve:ServeSubcommand")()
@@ -57,12 +52,12 @@ class Rehearsal:
         complaint = io.StringIO()
         try:
             with contextlib.redirect_stderr(complaint):
-                flags = parser.parse_args(["serve", self.settings["model"], *self.settings["flags"]])
+                flags = parser.parse_args(["serve", self.settings.model, *self.settings.flags])
             command.validate(flags)
         except (SystemExit, ValueError, TypeError) as error:
             said = complaint.getvalue().partition("error: ")[2].strip()[:700] or describe(error)
             raise FailureError(f"vLLM refuses the flags: {said}", "Correct the recipe's [serve] table.") from None
-        flags.model = self.settings["model"]
+        flags.model = self.settings.model
         return flags
 
     @cached_property
@@ -147,10 +142,10 @@ class Rehearsal:
     def check_flags(self) -> Result:
         compilation = getattr(self.flags, "compilation_config", None)
         # The CPU platform stands in here, and its default is inductor, so only a backend that the flags name counts.
-        named = any("inductor" in flag for flag in self.settings["flags"])
-        if self.settings["family"] == "tpu" and named and getattr(compilation, "backend", "") == "inductor":
+        named = any("inductor" in flag for flag in self.settings.flags)
+        if self.settings.family == "tpu" and named and getattr(compilation, "backend", "") == "inductor":
             raise FailureError("With these flags, compilation_config.backend is inductor.", INDUCTOR_FIX)
-        return passed(f"vLLM's parser accepts {' '.join(self.settings['flags']) or 'the model'}")
+        return passed(f"vLLM's parser accepts {' '.join(self.settings.flags) or 'the model'}")
 
     def check_config(self) -> Result:
         try:
@@ -186,13 +181,13 @@ class Rehearsal:
         return passed("renders a conversation")
 
     def check_processor(self) -> Result:
-        data = {"modalities": self.modalities}
-        if lacking := sorted(set(self.settings["needs"]) - set(self.modalities)):
+        found = Findings(modalities=self.modalities)
+        if lacking := sorted(set(self.settings.needs) - set(self.modalities)):
             detail = f"The recipe needs {' and '.join(lacking)}, which the model does not take with these flags."
-            return Result("fail", detail, "Correct the recipe's modalities, or its limit-mm-per-prompt.", data)
+            return Result("fail", detail, "Correct the recipe's modalities, or its limit-mm-per-prompt.", found)
         if not self.modalities:
-            return Result("skip", "The model takes only text.", data=data)
-        return passed(f"loads, for {', '.join(self.modalities)}", **data)
+            return Result("skip", "The model takes only text.", found=found)
+        return passed(f"loads, for {', '.join(self.modalities)}", found)
 
     def check_render(self) -> Result:
         flags = self.flags
@@ -203,3 +198,25 @@ class Rehearsal:
         if self.config.runner_type != "generate" or self.config.is_encoder_decoder:
             return skipped("The render server is for models that chat or complete text.")
         return render.ask(command.cmd, flags, self.modalities if self.chat is not None else None)
+
+    def check_build(self) -> Result:
+        return build.check(self.config)
+
+
+class _Check(NamedTuple):
+    run: Callable[[Rehearsal], Result]
+    after: tuple[str, ...] = ()
+    best_effort: bool = False
+
+
+CHECKS = {
+    "model-flags": _Check(Rehearsal.check_flags),
+    "model-config": _Check(Rehearsal.check_config, ("model-flags",)),
+    "model-architecture": _Check(Rehearsal.check_architecture, ("model-config",)),
+    "model-tokenizer": _Check(Rehearsal.check_tokenizer, ("model-architecture",)),
+    "model-chat-template": _Check(Rehearsal.check_chat_template, ("model-tokenizer",)),
+    "model-processor": _Check(Rehearsal.check_processor, ("model-tokenizer",)),
+    "model-render": _Check(Rehearsal.check_render, ("model-chat-template", "model-processor")),
+    # Last, because it leaves threads in the process that the render server is forked from.
+    "model-build": _Check(Rehearsal.check_build, ("model-architecture",), best_effort=True),
+}

@@ -2,11 +2,13 @@
 
 from typing import Literal
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from drydock.schema import Digest, Record, RecordDocument, Sha256
 
 Status = Literal["pass", "warn", "fail", "skip"]
+Cause = Literal["image", "host", "interrupted"]
 Level = Literal["failed", "checked", "served"]
 
 
@@ -16,6 +18,11 @@ class Check(Record):
     detail: str = ""
     fix: str = ""
     seconds: float = 0
+    cause: SkipJsonSchema[Cause] = Field(default="image", exclude=True)
+    """What a bad status is put down to. `interrupted` is a probe that ended early, for a reason not yet known.
+
+    It steers the run that made the check and is not recorded, since evidence speaks only of the image.
+    """
 
 
 class ModelUsed(Record):

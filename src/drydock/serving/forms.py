@@ -45,6 +45,7 @@ def compose(launch: Launch, name: str) -> str:
         "network_mode": launch.network,
         "ports": not launch.network and [f"{launch.address}:{launch.listens_on.port}"],
         "shm_size": f"{settings.shm_gib}g",
+        "pids_limit": -1,
         "security_opt": ["label=disable"],
         "privileged": settings.privileged,
         "ulimits": settings.lock_memory and {"memlock": -1},

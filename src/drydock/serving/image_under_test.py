@@ -6,11 +6,12 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from drydock.engine import Engine, Mount, RunSpec
 from drydock.errors import CheckError, InputError
 from drydock.hardware.run_settings import run_settings
+from drydock.probes.messages import DiscoverSettings, Installation
 from drydock.project.build_info import INPUTS_PATH, Inputs
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
@@ -96,7 +97,7 @@ def examine(ws: Workspace, image: OpenImage, target_name: str = "") -> Subject:
         target=target,
         lock=inputs.lock if inputs else None,
         ours=inputs is not None,
-        family=target.accelerator if target else found["family"],
+        family=target.accelerator if target else cast(Family, found["family"]),
         architectures=list(target.architectures) if target else [],
         python=found["python"],
         versions=found["versions"],
@@ -106,20 +107,20 @@ def examine(ws: Workspace, image: OpenImage, target_name: str = "") -> Subject:
     )
 
 
-def _discover(ws: Workspace, image: OpenImage) -> dict[str, Any]:
+def _discover(ws: Workspace, image: OpenImage) -> Installation:
     config = image.inspected.config
     words = [*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
     named = [word for word in words if PurePosixPath(word).name.startswith("python") and " " not in word]
     beside = [str(PurePosixPath(word).with_name("python")) for word in words if word.endswith("/bin/vllm")]
     pythons = list(dict.fromkeys([*named, *beside, *_PYTHONS]))
     spec = RunSpec(image.reference, env={"NVIDIA_VISIBLE_DEVICES": "void"})
-    problems = []
+    settings, problems = DiscoverSettings(INPUTS_PATH), []
     for python in pythons:
-        probed = run_probe(ws, spec, python, "discover", {"inputs": INPUTS_PATH}, timeout=300)
-        if other := probed.data.get("elsewhere"):
-            probed = run_probe(ws, spec, other, "discover", {"inputs": INPUTS_PATH}, timeout=300)
-        if "python" in probed.data:
-            return probed.data
+        probed = run_probe(ws, spec, python, settings, timeout=300)
+        if other := probed.found.other_python:
+            probed = run_probe(ws, spec, other, settings, timeout=300)
+        if probed.found.installation:
+            return probed.found.installation
         if probed.started:
             raise CheckError(f"Can't test {image.reference}: {probed.checks[0].detail}.", "Install vLLM in the image.")
         problems.append(probed.checks[0].detail)

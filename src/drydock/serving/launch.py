@@ -90,6 +90,8 @@ def device_options(launch: Launch, engine: str, rootless: bool) -> list[str]:
     settings = launch.settings
     # SELinux would keep the container from the devices and the weights, unless they were relabelled.
     options = ["--security-opt=label=disable", f"--shm-size={settings.shm_gib}g"]
+    if engine == "podman":
+        options.append("--pids-limit=-1")  # Its default is 2,048 tasks, and vLLM starts threads for every core.
     if settings.privileged:
         options.append("--privileged")
     elif not settings.cdi_kind:

@@ -70,10 +70,10 @@ def foresee(
         accelerators=placement.accelerators,
         hub_cache=snapshot.hub_cache,
     )
-    checks = [check for check in checks if here or not check.name.startswith("host-")]
+    checks = [check for check in checks if here or check.cause != "host"]
     if force:
         return [_overruled(check) if check.status == "fail" else check for check in checks]
-    if faults := [check for check in checks if check.status == "fail" and check.name.startswith("host-")]:
+    if faults := [check for check in checks if check.status == "fail" and check.cause == "host"]:
         raise HostError(f"This host can't run the server.\n{describe(faults)}", FORCE)
     return checks
 

@@ -35,7 +35,7 @@ def preflight(
     hub_cache: Path | None = None,
     root: Path = Path("/"),
 ) -> list[Check]:
-    """`accelerators` are those chosen for this run. The name of each check of the host starts with `host-`."""
+    """`accelerators` are those chosen for this run."""
     now = Situation.of(target, versions, accelerators, serving)
     version = str(found) if (found := now.version("vllm")) else None
     flags = Flags()
@@ -48,8 +48,8 @@ def preflight(
     except DrydockError as error:
         # vLLM reads more kinds of model and flag than `fit` does.
         fit = Check(name="fit", status="skip", detail=f"No estimate for {repository}: {error.message}")
-    checks = [*known_bad_checks(now), fit]
-    return [*checks, *_host_checks(ws, Host(root), target, now, flags, accelerators, hub_cache or folder, version)]
+    of_host = _host_checks(ws, Host(root), target, now, flags, accelerators, hub_cache or folder, version)
+    return [*known_bad_checks(now), fit, *(check.model_copy(update={"cause": "host"}) for check in of_host)]
 
 
 def _check_fit(

@@ -1,35 +1,34 @@
 """Supplies `drydock.probes` to a container, and turns what a probe prints into checks."""
 
+import errno
 import json
+import os
 import shutil
-from collections.abc import Iterator, Mapping
+import signal
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from drydock.engine import Container, Mount, RunSpec
 from drydock.errors import HostError
-from drydock.project.evidence import Check
+from drydock.probes.messages import Findings, Settings
+from drydock.project.evidence import Cause, Check
 from drydock.util import process
 from drydock.workspace import Workspace
 
 MOUNT_POINT = "/drydock-probes"
 _PROBES = Path(__file__).parents[1] / "probes"
 _MAIN = 'from drydock.probes.harness import main\n\nif __name__ == "__main__":\n    main()\n'
-_MORE_MEMORY = "It probably ran out of memory. Free some, or give the engine more."
-_HOST_FAULTS = {
-    "No space left on device": "Free some of the engine's disk.",
-    "was killed by signal 9 ": _MORE_MEMORY,
-    "Its status was 137.": _MORE_MEMORY,
-}
+_KILLED = 128 + signal.SIGKILL
+_HOST_FIX = "It probably ran out of memory or disk. Free some, or give the engine more."
 _MARK = '{"drydock": '
 
 
 @dataclass(frozen=True)
 class Probed:
     checks: list[Check]
-    data: dict[str, Any] = field(default_factory=dict)
+    found: Findings = field(default_factory=Findings)
     """What all the checks found out, merged."""
     log: str = ""
     """What the checks and the engine wrote to stderr."""
@@ -57,44 +56,47 @@ def supplied(ws: Workspace) -> Iterator[Mount]:
 
 
 def run_probe(
-    ws: Workspace, spec: RunSpec, python: str, probe: str, settings: Mapping[str, Any], *, timeout: float
+    ws: Workspace, spec: RunSpec, python: str, settings: Settings, *, timeout: float, only: Iterable[str] = ()
 ) -> Probed:
-    """Run a probe in a container of its own, made from `spec`."""
+    """Run a probe in a container of its own, made from `spec`. `only` chooses among its checks."""
+    cause: Cause = "interrupted"
     with supplied(ws) as mount, ws.cache.scratch() as scratch, (scratch / "stdout").open("w+b") as stdout:
-        spec = replace(spec, entrypoint=python, command=[MOUNT_POINT, probe], mounts=[*spec.mounts, mount])
+        spec = replace(spec, entrypoint=python, command=[MOUNT_POINT, settings.probe], mounts=[*spec.mounts, mount])
         try:
-            done = ws.engine.run(spec, timeout=timeout, stdin=json.dumps(settings), stdout=stdout)
+            done = ws.engine.run(spec, timeout=timeout, stdin=settings.to_json(only), stdout=stdout)
             log, ending = done.stderr, _ending(done)
+            if done.returncode == _KILLED or os.strerror(errno.ENOSPC) in ending:
+                cause = "host"
         except process.TimeLimitError as error:
             log, ending = "", error.message
         stdout.seek(0)
-        probed = read_checks(probe, stdout.read().decode(errors="replace"), log, ending)
+        probed = read_checks(settings.probe, stdout.read().decode(errors="replace"), log, ending, cause)
     blame_the_host(probed.checks)
     return probed
 
 
 def blame_the_host(checks: list[Check]) -> None:
     """A full disk or the kernel's OOM killer says nothing of the image, so it must not become evidence."""
-    for check in (check for check in checks if check.status != "pass"):
-        for sign, fix in _HOST_FAULTS.items():
-            if sign in check.detail:
-                raise HostError(f"The host stopped the check `{check.name}`: {check.detail}", fix)
+    if check := next((check for check in checks if check.cause == "host" and check.status != "pass"), None):
+        raise HostError(f"The host stopped the check `{check.name}`: {check.detail}", _HOST_FIX)
 
 
-def exec_probe(container: Container, python: str, probe: str, settings: Mapping[str, Any], *, timeout: float) -> Probed:
+def exec_probe(
+    container: Container, python: str, settings: Settings, *, timeout: float, only: Iterable[str] = ()
+) -> Probed:
     """Run a probe in a running container that has the mount from `supplied`."""
     try:
-        done = container.exec([python, MOUNT_POINT, probe], timeout=timeout, stdin=json.dumps(settings))
+        done = container.exec([python, MOUNT_POINT, settings.probe], timeout=timeout, stdin=settings.to_json(only))
     except process.TimeLimitError as error:
-        return read_checks(probe, "", "", error.message)
-    return read_checks(probe, done.stdout, done.stderr, _ending(done))
+        return read_checks(settings.probe, "", "", error.message)
+    return read_checks(settings.probe, done.stdout, done.stderr, _ending(done))
 
 
-def read_checks(probe: str, stdout: str, log: str, ending: str) -> Probed:
-    """If the probe was cut short, the check that was running fails and those after it are skipped."""
+def read_checks(probe: str, stdout: str, log: str, ending: str, cause: Cause = "interrupted") -> Probed:
+    """If the probe was cut short, the check that was running fails with this cause, and those after it are skipped."""
     plan: list[str] | None = None
     checks: list[Check] = []
-    data: dict[str, Any] = {}
+    found = Findings()
     for text in stdout.split("\n"):
         try:
             line = json.loads(text)["drydock"] if text.startswith(_MARK) else {}
@@ -103,16 +105,17 @@ def read_checks(probe: str, stdout: str, log: str, ending: str) -> Probed:
         if "plan" in line:
             plan = line["plan"]
         elif "name" in line:
-            data |= line.pop("data")
+            found |= Findings(**line.pop("found"))
             checks.append(Check(**line))
     if plan is None:
         detail = f"The probe could not start in the image. {ending}"
         fix = "The image needs Python 3.9 or later, which its user can run."
-        return Probed([Check(name=probe, status="fail", detail=detail, fix=fix)], log=log, started=False)
+        return Probed([Check(name=probe, status="fail", detail=detail, fix=fix, cause=cause)], log=log, started=False)
     if left := plan[len(checks) :]:
-        checks.append(Check(name=left[0], status="fail", detail=f"The container ended during this check. {ending}"))
+        detail = f"The container ended during this check. {ending}"
+        checks.append(Check(name=left[0], status="fail", detail=detail, cause=cause))
         checks += [Check(name=name, status="skip", detail="Not run: the container had ended.") for name in left[1:]]
-    return Probed(checks, data, log)
+    return Probed(checks, found, log)
 
 
 def _ending(done: process.Completed) -> str:

@@ -3,27 +3,26 @@
 import errno
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from drydock import oci
 from drydock.diagnose import diagnose_container
 from drydock.engine import Container, RunSpec
 from drydock.errors import HostError, InputError
+from drydock.probes.messages import Findings, ReadySettings, ServerSettings
 from drydock.project.evidence import Check
 from drydock.project.recipe import Limits
 from drydock.serving.launch import LOOPBACK, Address
-from drydock.serving.run_probe import Probed, exec_probe, supplied
+from drydock.serving.run_probe import Probed, blame_the_host, exec_probe, supplied
 from drydock.util import disk
 from drydock.workspace import Workspace
 
 SERVER_LOG = "server.log"
 ENGINE_LOG = "engine.log"
 _LAST_WORDS_SECONDS = 15
-_CUT_SHORT = ("The container ended", "The probe could not start")
 _EVERY_INTERFACE = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
@@ -38,21 +37,27 @@ class Server:
     logs: Path
     started_at: float
 
+    @property
+    def settings(self) -> ServerSettings:
+        host = _EVERY_INTERFACE.get(self.address.host, self.address.host)
+        limits = self.limits
+        return ServerSettings(host, self.address.port, self.model, limits.ready_seconds, limits.request_seconds)
+
     def await_ready(self, only: Sequence[str] = ()) -> Probed:
         """Ends as soon as the server does, since the probe that waits is in the server's container."""
         waited = time.monotonic() - self.started_at
-        probed = self.probe("ready", {"only": list(only)}, self.limits.ready_seconds + 8 * self.limits.request_seconds)
+        seconds = self.limits.ready_seconds + 8 * self.limits.request_seconds
+        probed = self.probe(ReadySettings(**vars(self.settings)), seconds, only)
+        health = probed.checks[0]
         if not probed.started:
-            return replace(probed, checks=[probed.checks[0].model_copy(update={"name": "health"})])
-        healthy = probed.checks[0].status == "pass"
-        figures = {"ready_seconds": waited + probed.checks[0].seconds} if healthy else {}
-        return replace(probed, data=probed.data | figures)
+            return replace(probed, checks=[health.model_copy(update={"name": "health"})])
+        timing = Findings(ready_seconds=waited + health.seconds if health.status == "pass" else None)
+        return replace(probed, found=probed.found | timing)
 
-    def probe(self, name: str, settings: Mapping[str, Any], seconds: float) -> Probed:
-        host = _EVERY_INTERFACE.get(self.address.host, self.address.host)
-        common = {"host": host, "port": self.address.port, "model": self.model, **self.limits.model_dump()}
-        probed = exec_probe(self.container, self.python, name, {**common, **settings}, timeout=seconds + 300)
+    def probe(self, settings: ServerSettings, seconds: float, only: Sequence[str] = ()) -> Probed:
+        probed = exec_probe(self.container, self.python, settings, timeout=seconds + 300, only=only)
         append_log(self.logs / ENGINE_LOG, probed.log)
+        blame_the_host(probed.checks)
         return probed
 
     def running(self) -> bool:
@@ -61,13 +66,12 @@ class Server:
     def explain(self, check: Check, *, dying: bool) -> Check:
         """A failed check, with the root cause from the server's log. A cause that lies with the host raises."""
         # vLLM answers the request that killed its engine a moment before it logs why and exits.
-        cut_short = check.detail.startswith(_CUT_SHORT)
+        cut_short = check.cause == "interrupted"
         deadline = time.monotonic() + (_LAST_WORDS_SECONDS if dying or cut_short else 0)
         while (state := self.container.state())["Running"] and time.monotonic() < deadline:
             time.sleep(0.2)
         if cut_short and state["Running"]:
-            said = check.detail.partition(". ")[2]
-            raise HostError(f"The engine lost the probe for {check.name}, while the server ran on. {said}")
+            raise HostError(f"The engine lost the probe for {check.name}, while the server ran on. {check.detail}")
         lines, fix = [check.detail], check.fix
         if not state["Running"]:
             lines, fix = [*([] if cut_short else lines), f"The server exited with status {state['ExitCode']}."], ""
@@ -79,7 +83,7 @@ class Server:
                 raise HostError("\n".join([f"{check.name} failed by a fault of this host.", *lines]), fix)
         elif not state["Running"]:
             lines += ["Its last lines:", *self._last_lines()]
-        return check.model_copy(update={"detail": "\n".join(filter(None, lines)), "fix": fix})
+        return check.model_copy(update={"detail": "\n".join(filter(None, lines)), "fix": fix, "cause": "image"})
 
     def save_log(self) -> Path:
         with disk.replacing(self.logs / SERVER_LOG) as file:

@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from drydock.engine import RunSpec
 from drydock.errors import HostError
 from drydock.hardware.run_settings import run_settings
+from drydock.probes.messages import DevicesSettings, Findings, LiveSettings, RecipeCase
 from drydock.project.evidence import Check
 from drydock.serving.image_under_test import Subject, unknown_user
 from drydock.serving.launch import Address, Launch, run_spec
 from drydock.serving.model import ServedModel
 from drydock.serving.placement import Placement
 from drydock.serving.plan import plan
-from drydock.serving.run_probe import run_probe
+from drydock.serving.run_probe import Probed, run_probe
 from drydock.serving.server import ENGINE_LOG, Server, append_log, claim, start_server
 from drydock.workspace import Workspace
 
@@ -24,7 +25,7 @@ _MOST_REQUESTS = 30
 @dataclass(frozen=True)
 class Seen:
     checks: list[Check]
-    data: dict[str, Any] = field(default_factory=dict)
+    found: Findings = field(default_factory=Findings)
 
 
 def under_test(launch: Launch, subject: Subject) -> Launch:
@@ -38,19 +39,16 @@ def under_test(launch: Launch, subject: Subject) -> Launch:
 def check_devices(ws: Workspace, subject: Subject, placement: Placement, logs: Path) -> Seen:
     launch = Launch(subject.image.reference, placement, env={**run_settings().env, **placement.serving.env})
     target = subject.target
-    settings = {
-        "family": placement.family,
-        "count": len(placement.accelerators) or placement.serving.device_count(),
-        "deep_gemm": target.deep_gemm if target and subject.ours else None,
-    }
+    count = len(placement.accelerators) or placement.serving.device_count()
+    settings = DevicesSettings(placement.family, count, target.deep_gemm if target and subject.ours else None)
     with ws.report.task("Checking the devices"):
         spec = _spec(ws, under_test(launch, subject))
-        probed = run_probe(ws, spec, subject.python, "devices", settings, timeout=_DEVICE_SECONDS)
+        probed = run_probe(ws, spec, subject.python, settings, timeout=_DEVICE_SECONDS)
     append_log(logs / ENGINE_LOG, probed.log)
     if (first := probed.checks[0]).status == "fail":
         # The earlier checks have shown that the image holds the right stack, so it is the host that withholds them.
         raise HostError(f"The container can't use its devices: {first.detail}", "`drydock doctor` checks this host.")
-    return Seen(probed.checks, probed.data)
+    return Seen(probed.checks, probed.found)
 
 
 def check_server(
@@ -72,12 +70,17 @@ def check_server(
             ready = server.await_ready()
         if any(check.status == "fail" for check in ready.checks):
             rest = Check(name="live", status="skip", detail="Not run: the server did not get as far as an answer.")
-            return Seen([*_explained(server, ready.checks), rest], ready.data)
-        settings = ready.data | {"modalities": sorted(modalities), "cases": [c.model_dump() for c in recipe.cases]}
+            return Seen([*_explained(server, ready), rest], ready.found)
+        settings = LiveSettings(
+            **vars(server.settings),
+            apis=ready.found.apis or [],
+            max_model_len=ready.found.max_model_len,
+            modalities=sorted(modalities),
+            cases=[cast(RecipeCase, case.model_dump()) for case in recipe.cases],
+        )
         with ws.report.task("Running the live cases"):
-            seconds = (_MOST_REQUESTS + len(recipe.cases)) * recipe.limits.request_seconds
-            cases = server.probe("live", settings, seconds)
-        return Seen([*ready.checks, *_explained(server, cases.checks)], ready.data | cases.data)
+            cases = server.probe(settings, (_MOST_REQUESTS + len(recipe.cases)) * recipe.limits.request_seconds)
+        return Seen([*ready.checks, *_explained(server, cases)], ready.found | cases.found)
 
 
 def _spec(ws: Workspace, launch: Launch) -> RunSpec:
@@ -85,14 +88,11 @@ def _spec(ws: Workspace, launch: Launch) -> RunSpec:
     return replace(spec, options=[*spec.options, *unknown_user(ws.engine)])
 
 
-def _explained(server: Server, checks: list[Check]) -> list[Check]:
+def _explained(server: Server, probed: Probed) -> list[Check]:
     """The log speaks of what stopped the server, which is the last failure if it did stop, and else the first."""
-    failed = [check for check in checks if check.status == "fail"]
-    if not failed:
+    checks = probed.checks
+    if not (failed := [check for check in checks if check.status == "fail"]):
         return checks
-    stopped = checks[-1].status != "pass"
-    blamed = failed[-1] if stopped else failed[0]
-    dying = stopped and any(sign in blamed.detail for sign in ("Engine", "the connection failed"))
-    return [
-        server.explain(check, dying=dying and check.name != "health") if check is blamed else check for check in checks
-    ]
+    blamed = failed[-1] if checks[-1].status != "pass" else failed[0]
+    dying = bool(probed.found.server_lost)
+    return [server.explain(check, dying=dying) if check is blamed else check for check in checks]

@@ -4,6 +4,8 @@ from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from drydock.probes.messages import RehearsalSettings
+from drydock.probes.rehearsal import CHECKS
 from drydock.project.evidence import Check
 from drydock.project.recipe import Serving
 from drydock.serving.image_under_test import Subject
@@ -12,10 +14,7 @@ from drydock.smoke.static import LIMIT_SECONDS
 from drydock.weights import Snapshot
 from drydock.workspace import Workspace
 
-NAMES = (
-    *("model-flags", "model-config", "model-architecture", "model-tokenizer"),
-    *("model-chat-template", "model-processor", "model-render"),
-)
+NAMES = tuple(CHECKS)
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,8 @@ def rehearse(
     if not (names := [name for name in NAMES if name in only or not only]):
         return Rehearsal([], set())
     spec = subject.offline(ws.engine, mounts=snapshot.mounts(), env={**serving.env, **snapshot.env})
-    settings = {
-        "only": names,
-        "family": subject.family,
-        "model": snapshot.model_argument,
-        "flags": serving.arguments(),
-        "needs": sorted(needs),
-    }
+    settings = RehearsalSettings(subject.family, snapshot.model_argument, serving.arguments(), sorted(needs))
     with ws.report.task("Rehearsing the model"):
-        probed = run_probe(ws, spec, subject.python, "rehearsal", settings, timeout=LIMIT_SECONDS)
+        probed = run_probe(ws, spec, subject.python, settings, timeout=LIMIT_SECONDS, only=names)
     probed.keep_log(log)
-    return Rehearsal(probed.checks, set(probed.data.get("modalities", [])))
+    return Rehearsal(probed.checks, set(probed.found.modalities or []))

@@ -4,7 +4,6 @@ import shlex
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from drydock import build_records, oci
 from drydock.attachments.signing import signer_from
@@ -12,6 +11,7 @@ from drydock.errors import HostError, InputError, suggest
 from drydock.fit.flags import Flags
 from drydock.hardware.accelerators import is_one_of
 from drydock.images import OpenImage, open_image
+from drydock.probes.messages import Findings
 from drydock.project.evidence import Check, Level, ModelUsed, SmokeResult
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe, Serving
@@ -88,7 +88,7 @@ class _Trial:
     options: SmokeOptions
     logs: Path
     checks: list[Check] = field(default_factory=list)
-    data: dict[str, Any] = field(default_factory=dict)
+    found: Findings = field(default_factory=Findings)
     hardware: str | None = None
     answered: bool = False
     not_evidence: str = ""
@@ -159,7 +159,7 @@ class _Trial:
 
     def _add(self, seen: Seen) -> None:
         self.checks += seen.checks
-        self.data |= seen.data
+        self.found |= seen.found
 
     def _skip_live(self, why: str, fix: str = "") -> None:
         self.checks.append(Check(name="live", status="skip", detail=why, fix=fix))
@@ -185,9 +185,9 @@ class _Trial:
             target=subject.target.name if subject.target else None,
             model=used,
             hardware=self.hardware,
-            devices=self.data.get("devices", []),
+            devices=self.found.devices or [],
             versions={name: subject.versions[name] for name in pins if name in subject.versions},
-            metrics={name: round(self.data[name], 3) for name in METRICS if name in self.data},
+            metrics={name: round(value, 3) for name, value in self.found.known().items() if name in METRICS},
             finished_at=datetime.now(UTC),
         )
 

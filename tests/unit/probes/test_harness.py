@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -7,16 +8,21 @@ from pathlib import Path
 
 import pytest
 
-from drydock.serving.run_probe import read_checks, supplied
+from drydock.errors import HostError
+from drydock.serving.run_probe import blame_the_host, read_checks, supplied
 from scripts.services import wait_until
 
 PROBE = """
 import ctypes, os, subprocess, sys, time
 from drydock.probes.harness import *
 
+def note(name):
+    print(f"pid of {name}: {os.getpid()}")
+    return passed(name)
+
 def noisy():
-    print('{"drydock": {"name": "forged", "status": "pass", "data": {}}}' + "x" * 200000)
-    return passed("loud", pid=os.getpid())
+    print('{"drydock": {"name": "forged", "status": "pass", "found": {}}}' + "x" * 200000)
+    return note("loud")
 
 def refuses():
     raise FailureError("it is broken", "mend it")
@@ -37,15 +43,18 @@ def exits():
 run([
     Step("noisy", noisy),
     Step("refuses", refuses),
-    Step("alone", lambda: passed("", alone=os.getpid()), fresh=True),
-    Step("same", lambda: passed("", same=os.getpid())),
+    Step("alone", lambda: note("alone"), fresh=True),
+    Step("same", lambda: note("same")),
     Step("raises", lambda: {}["key"], fix="look"),
     Step("crashes", crashes),
     Step("hangs", hangs, seconds=2),
     Step("exits", exits),
+    Step("killed", lambda: os.kill(os.getpid(), 9)),
+    Step("disk-full", lambda: os.write(os.open("/dev/full", os.O_WRONLY), b"x")),
+    Step("may-crash", crashes, best_effort=True),
     Step("child", lambda: passed(""), after=("crashes",)),
     Step("grandchild", lambda: passed(""), after=("child",)),
-    Step("last", lambda: warned("still here", last=os.getpid())),
+    Step("last", lambda: note("last") and warned("still here")),
 ])
 """
 
@@ -67,6 +76,7 @@ def outcome(tmp_path_factory):
         ("crashes", "fail", "signal 11 (Segmentation fault).\nlast words"),
         ("hangs", "fail", "did not finish in 2 s"),
         ("exits", "fail", "status 7"),
+        ("may-crash", "skip", "signal 11"),
         ("grandchild", "skip", "`crashes` failed"),
         ("last", "warn", "still here"),
     ],
@@ -84,9 +94,29 @@ def test_what_a_check_prints_goes_to_the_log(outcome):
 
 
 def test_checks_share_a_process_until_one_spoils_it(outcome):
-    data = outcome[1].data
-    assert data["pid"] == data["same"]
-    assert len({data["pid"], data["alone"], data["last"]}) == 3
+    pids = dict(re.findall(r"pid of (\w+): (\d+)", outcome[1].log))
+    assert pids["loud"] == pids["same"]
+    assert len({pids["loud"], pids["alone"], pids["last"]}) == 3
+
+
+def test_only_a_full_disk_or_a_kill_is_put_down_to_the_host(outcome):
+    assert [name for name, check in outcome[0].items() if check.cause == "host"] == ["killed", "disk-full"]
+    with pytest.raises(HostError, match="stopped the check `killed`"):
+        blame_the_host(outcome[1].checks)
+
+
+def test_a_cause_is_not_recorded(outcome):
+    assert list(outcome[0]["killed"].model_dump()) == ["name", "status", "detail", "fix", "seconds"]
+
+
+@pytest.mark.parametrize(
+    ("probe", "settings", "words"),
+    [("devices", {"family": "cpu", "cuont": 1}, "'cuont'"), ("device", {}, "no probe called 'device'")],
+)
+def test_wrong_settings_are_named(probe, settings, words):
+    argv = [sys.executable, "-m", "drydock.probes", probe]
+    done = subprocess.run(argv, input=json.dumps(settings), capture_output=True, text=True, timeout=60)
+    assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (1, True, False)
 
 
 def test_a_hung_check_takes_its_children_with_it(outcome):
@@ -100,11 +130,11 @@ def test_a_hung_check_takes_its_children_with_it(outcome):
 
 
 def test_a_probe_that_is_cut_short_fails():
-    lines = [{"plan": ["a", "b", "c"]}, {"name": "a", "status": "pass", "data": {}}]
+    lines = [{"plan": ["a", "b", "c"]}, {"name": "a", "status": "pass", "found": {}}]
     stdout = "".join(json.dumps({"drydock": line}) + "\n" for line in lines) + '{"drydock": {"name": "b", "sta'
     checks = read_checks("p", stdout, "", "Its status was 137.").checks
     assert [check.status for check in checks] == ["pass", "fail", "skip"]
-    assert "137" in checks[1].detail
+    assert ("137" in checks[1].detail, checks[1].cause) == (True, "interrupted")
 
 
 def test_a_probe_that_never_starts_fails():

@@ -31,14 +31,14 @@ def live(tmp_path):
         server = FAKES / "vllm-0.19.1/vllm/entrypoints/openai/api_server.py"
         argv = [sys.executable, server, "--model", folder, "--served-model-name", "m", "--host", "127.0.0.1"]
         common = {"host": "127.0.0.1", "port": port, "model": "m", "ready_seconds": 60, "request_seconds": 60}
-        settings = common | {"modalities": [], "cases": []} | settings
+        common |= {name: settings.pop(name) for name in common.keys() & settings.keys()}
         with services.daemon([*argv, "--port", str(port)], tmp_path / "log"):
             if fault != "hangs":
                 services.wait_until(lambda: services.listening(port), "the server")
-            runs = [probe("ready", settings)]
-            if "apis" in runs[0].data:
-                runs.append(probe("live", settings | runs[0].data))
-        return {check.name: check for run in runs for check in run.checks}, runs[-1].data
+            runs = [probe("ready", common)]
+            if runs[0].found.apis:
+                runs.append(probe("live", common | runs[0].found.known() | settings))
+        return {check.name: check for run in runs for check in run.checks}, runs[-1].found.known()
 
     return run
 

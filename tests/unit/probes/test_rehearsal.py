@@ -6,6 +6,7 @@ from drydock.smoke.rehearsal import NAMES
 from tests.support.stacks import Stack, expect
 
 SEES = {"vision_config": {}, "audio_config": {}}
+NEEDS = "\ndef needs(name):\n    raise ImportError(f'Please install {name}')"
 
 
 @pytest.fixture
@@ -21,8 +22,8 @@ def rehearse(stack, config, **settings):
 def test_a_good_model_passes_every_stage(stack):
     probed = rehearse(stack, SEES, flags=["--max-model-len", "64"])
     assert [(check.name, check.status) for check in probed.checks] == [(name, "pass") for name in NAMES]
-    assert probed.data["modalities"] == ["audio", "image"]
-    expect(probed.checks[-1], "pass", "completion (", "chat (", "image (", "audio (")
+    assert probed.found.modalities == ["audio", "image"]
+    expect(probed.checks[-2], "pass", "completion (", "chat (", "image (", "audio (")
 
 
 @pytest.mark.parametrize(
@@ -48,13 +49,13 @@ def test_one_fault_fails_one_stage(stack, config, settings, name, words):
 
 
 def test_flags_can_turn_a_modality_off(stack):
-    assert rehearse(stack, SEES, flags=["--limit-mm-per-prompt", '{"image": 0}']).data["modalities"] == ["audio"]
+    assert rehearse(stack, SEES, flags=["--limit-mm-per-prompt", '{"image": 0}']).found.modalities == ["audio"]
 
 
 def test_what_a_model_or_a_vllm_lacks_is_skipped(stack):
     (stack.site / "vllm/entrypoints/cli/launch.py").unlink()
     checks = rehearse(stack, {"fake_task": "base"}).checks
-    assert [check.status for check in checks] == ["pass"] * 4 + ["skip"] * 3
+    assert [check.status for check in checks] == ["pass"] * 4 + ["skip"] * 3 + ["pass"]
 
 
 def test_on_tpu_inductor_fails_only_when_the_flags_name_it(stack):
@@ -75,3 +76,24 @@ class ServeSubcommand:
     for flags, status in (([], "pass"), (["--compilation-config", "inductor"], "fail")):
         (check,) = stack.probe("rehearsal", "model-flags", model="m", family="tpu", flags=flags).checks
         expect(check, status)
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "status", "words"),
+    [
+        ("models/llama", "import timm", "fail", "No module named 'timm'"),
+        ("models/llama", "from vllm.utils import needs; needs('timm')", "fail", "Please install timm"),
+        ("models/llama", "import transformers; transformers.Config().rope_theta", "fail", "Pin a transformers"),
+        ("models/llama", "import vllm._moe_C", "skip", "vllm._moe_C"),
+        ("models/llama", "raise RuntimeError('Found no NVIDIA driver')", "skip", "no NVIDIA driver"),
+        ("models/llama", "import os; os.abort()", "skip", "signal 6"),
+        ("layers/attention", "import intel_extension_for_pytorch", "skip", "intel_extension"),
+    ],
+)
+def test_building_fails_only_for_what_an_accelerator_would_not_cure(stack, module, code, status, words):
+    stack.write("transformers.py", "class Config: pass")
+    stack.write("vllm/utils.py", (stack.site / "vllm/utils.py").read_text() + NEEDS)
+    stack.write(f"vllm/model_executor/{module}.py", f"def build():\n    {code}")
+    model = stack.write("../model/config.json", "{}").parent
+    (check,) = stack.probe("rehearsal", "model-build", model=str(model)).checks
+    expect(check, status, words)

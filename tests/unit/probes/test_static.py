@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from drydock.probes import elf
 from drydock.probes.static import kernels
-from drydock.smoke.static import NAMES
 from tests.support.stacks import Stack, expect, fatbin
 
 A100, H100 = {"family": "cuda", "architectures": ["8.0"]}, {"family": "cuda", "architectures": ["9.0"]}
@@ -23,16 +22,49 @@ def stack(ws, tmp_path):
 def test_checks_that_do_not_apply_are_left_out(stack):
     checks = stack.probe("static", entrypoint=["sh"]).checks
     assert [check.name for check in checks] == [
-        *("user", "writable", "entrypoint", "torch", "vllm", "decode-image", "decode-audio")
+        *("user", "writable", "entrypoint", "torch", "vllm", "decode-image", "decode-audio", "plugins")
     ]
     assert {check.status for check in checks} == {"pass"}
 
 
-def test_every_check_can_be_chosen_by_name(stack):
-    stack.write("flashinfer/__init__.py", "")
-    for family in ("cuda", "rocm", "tpu"):
-        probed = stack.probe("static", family=family, deep_gemm="bundled", entrypoint=[], env={"PATH": ""})
-        assert {"torch", "vllm"} < {check.name for check in probed.checks} <= set(NAMES)
+def with_plugin(stack, group, code):
+    stack.write("acme-1.dist-info/METADATA", "Name: acme\nVersion: 1\n")
+    stack.write("acme-1.dist-info/entry_points.txt", f"[{group}]\nrouter = acme:register\n")
+    stack.write("acme.py", code)
+
+
+@pytest.mark.parametrize("group", ["general_plugins", "platform_plugins", "io_processor_plugins", "logits_processors"])
+def test_a_plugin_must_import(stack, group):
+    with_plugin(stack, f"vllm.{group}", "import absent")
+    expect(stack.check("plugins"), "fail", f"router (vllm.{group}, from acme)", "'absent'")
+    stack.write("acme.py", "register = print")
+    expect(stack.check("plugins"), "pass", "loaded router")
+
+
+@pytest.mark.parametrize(
+    ("group", "options", "status"),
+    [
+        ("vllm.general_plugins", {"ours": False}, "warn"),
+        ("vllm.general_plugins", {"env": {"VLLM_PLUGINS": "other"}}, "pass"),
+        ("vllm.logits_processors", {"env": {"VLLM_PLUGINS": ""}}, "fail"),
+        ("vllm.endpoint_plugins", {}, "pass"),
+        ("vllm.endpoint_plugins", {"env": {"VLLM_PLUGINS": "other,router"}}, "fail"),
+        ("console_scripts", {}, "pass"),
+    ],
+)
+def test_only_the_plugins_that_vllm_would_load_count(stack, group, options, status):
+    with_plugin(stack, group, "")
+    expect(stack.check("plugins", **options), status)
+
+
+@pytest.mark.parametrize(("switch", "loaded"), [("1", "True True"), (" True", "True True"), ("0", "False False")])
+def test_the_device_probe_takes_the_compatibility_driver_when_vllm_would(stack, switch, loaded):
+    folder = stack.library("compat/libcuda.so.1").parent
+    seen = f"{str(folder)!r} in open('/proc/self/maps').read(), 'compat' in os.environ.get('LD_LIBRARY_PATH', '')"
+    stack.write("torch/__init__.py", f"import os\nraise RuntimeError('%s %s' % ({seen}))")
+    env = {"VLLM_ENABLE_CUDA_COMPATIBILITY": switch, "VLLM_CUDA_COMPATIBILITY_PATH": folder}
+    (check,) = stack.probe("devices", "devices", family="cuda", count=1, env=env).checks
+    assert check.detail == f"RuntimeError: {loaded}"
 
 
 def test_a_cache_that_cannot_be_made(stack):

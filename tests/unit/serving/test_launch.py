@@ -19,6 +19,7 @@ from drydock.serving.server import claim
 from tests.support import devices
 
 TWO = Recipe(name="two", repository="a/b", serve={"tensor-parallel-size": 2})
+TASKS = {"podman": ["--pids-limit=-1"], "docker": []}
 COMMON = ["--security-opt=label=disable"]
 
 
@@ -115,7 +116,7 @@ def spec_for(ws, placement, engine, rootless=False):
 def test_nvidia_arguments(ws, tmp_path, monkeypatch, engine, passed):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
     spec = spec_for(ws, place("cuda", ["8.0"], TWO, root=devices.nvidia(tmp_path, 4)), engine)
-    assert spec.options == [*COMMON, "--shm-size=10g", *passed, "--publish=127.0.0.1:8000:8000"]
+    assert spec.options == [*COMMON, "--shm-size=10g", *TASKS[engine], *passed, "--publish=127.0.0.1:8000:8000"]
     assert "VISIBLE_DEVICES" not in " ".join(run_arguments(spec)), "the host's numbers mean nothing inside"
 
 
@@ -128,7 +129,13 @@ def test_amd_arguments(ws, tmp_path, monkeypatch, engine, rootless, groups):
     monkeypatch.setattr(grp, "getgrall", lambda: table)
     spec = spec_for(ws, place("rocm", ["gfx942"], TWO, "1,2", devices.amd(tmp_path, 4)), engine, rootless)
     nodes = [f"--device=/dev/{node}" for node in ("kfd", "dri/renderD136", "dri/renderD144")]
-    assert spec.options[:-1] == [*COMMON, "--shm-size=16g", *nodes, *(f"--group-add={group}" for group in groups)]
+    assert spec.options[:-1] == [
+        *COMMON,
+        "--shm-size=16g",
+        *TASKS[engine],
+        *nodes,
+        *(f"--group-add={group}" for group in groups),
+    ]
 
 
 @pytest.mark.parametrize("engine", ["podman", "docker"])
@@ -137,7 +144,7 @@ def test_tpu_arguments_and_its_kept_cache(ws, tmp_path, engine, generation):
     placement = place("tpu", [generation], TWO, root=devices.tpu(tmp_path, 4, generation))
     spec = spec_for(ws, placement, engine)
     assert len(placement.accelerators) == 4
-    assert spec.options == [*COMMON, "--shm-size=16g", "--privileged", "--ulimit=memlock=-1:-1"]
+    assert spec.options == [*COMMON, "--shm-size=16g", *TASKS[engine], "--privileged", "--ulimit=memlock=-1:-1"]
     assert (spec.network, spec.command[-4:]) == ("host", ["--host", "127.0.0.1", "--port", "8000"])
     (cache,) = spec.mounts
     assert (cache.target, cache.read_only) == (spec.env["VLLM_XLA_CACHE_PATH"], False)

@@ -68,7 +68,7 @@ def test_text_that_some_parser_reads_as_another_type_is_quoted(text):
 def test_compose_on_each_accelerator():
     nvidia, amd, tpu = service(launch()), service(launch("rocm")), service(launch("tpu", network="host"))
     assert nvidia["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] == ["0", "1"]
-    assert (nvidia["ports"], nvidia["shm_size"]) == (["127.0.0.1:8000:8000"], "10g")
+    assert (nvidia["ports"], nvidia["shm_size"], nvidia["pids_limit"]) == (["127.0.0.1:8000:8000"], "10g", -1)
     assert (amd["devices"], amd["group_add"]) == (["/dev/kfd:/dev/kfd", "/dev/dri:/dev/dri"], ["video", "render"])
     assert (tpu["privileged"], tpu["network_mode"], tpu["command"][1]) == (True, "host", "127.0.0.1")
     assert "ports" not in tpu

@@ -110,5 +110,5 @@ def test_homes_are_searched_but_not_the_software_in_them(ws, tmp_path):
     stack.write("cryptography/example.pem", key)
     for name, text in {".ssh/id_ed25519": key, ".cache/huggingface/token": TOKEN, ".netrc": "password x"}.items():
         stack.write(f"../{name}", text)
-    found = stack.probe("leaks", homes=[str(stack.root)]).data["found"]
+    found = stack.probe("leaks", homes=[str(stack.root)]).found.secrets
     assert sorted(text.partition(" in ")[0] for text in found) == ["a Hugging Face token", "a login", "a private key"]

@@ -4,41 +4,81 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from drydock.probes import installed
-from drydock.probes.harness import Result, Settings, Step
-from drydock.probes.static import account, imports, jit, kernels, native, tpu
+from drydock.probes.harness import Result, Step
+from drydock.probes.messages import StaticSettings
+from drydock.probes.static import account, imports, jit, kernels, native, plugins, tpu
+
+Condition = Callable[[StaticSettings], object]
 
 
-def plan(settings: Settings) -> list[Step]:
-    def step(name: str, check: Callable[[Settings], Result], *after: str, **options: Any) -> Step:
-        return Step(name, partial(check, settings), after=after, **options)
+def _on(*families: str) -> Condition:
+    return lambda settings: settings.family in families
 
-    family = settings["family"]
-    cuda, gpu = family == "cuda", family in ("cuda", "rocm")
+
+_cuda, _gpu, _tpu = _on("cuda"), _on("cuda", "rocm"), _on("tpu")
+
+
+def _needs_torch(settings: StaticSettings) -> object:
+    return settings.family != "cpu" or installed.folder_of("torch")
+
+
+def _has_extensions(settings: StaticSettings) -> object:
+    return _gpu(settings) or native.extension_files()
+
+
+def _compiles(settings: StaticSettings) -> object:
     torch = installed.folder_of("torch")
-    compiles = gpu or (family == "cpu" and torch and (torch / "_inductor").is_dir())
-    flashinfer = cuda and installed.folder_of("flashinfer")
-    deep_gemm = cuda and imports.wants_deep_gemm(settings)
-    steps = [
-        (True, step("user", account.user)),
-        (True, step("writable", account.writable)),
-        (True, step("entrypoint", account.entrypoint)),
-        (cuda, step("library-path", native.library_path, fresh=True)),
-        (torch or family != "cpu", step("torch", imports.torch)),
-        (gpu or native.extension_files(), step("extensions", native.extensions, "torch")),
-        (cuda, step("kernels", kernels.cuda, "torch")),
-        (family == "rocm", step("kernels", kernels.rocm, "torch")),
-        (compiles, step("compiler", jit.compiler)),
-        (flashinfer or deep_gemm, step("nvcc", jit.nvcc, "compiler")),
-        (flashinfer or deep_gemm, step("cuobjdump", jit.cuobjdump, "nvcc")),
-        (flashinfer, step("flashinfer-jit", jit.flashinfer, "torch", "nvcc", "writable", seconds=1200)),
-        (deep_gemm, step("deep-gemm", imports.deep_gemm, "torch")),
-        (True, step("vllm", imports.vllm, "torch", "extensions", "user", "writable")),
-        (family == "tpu", step("tpu-backend", tpu.backend, "vllm")),
-        (family == "tpu", step("tpu-compile", tpu.compile_on_cpu, "torch")),
-        (True, step("decode-image", imports.image, "vllm")),
-        (True, step("decode-audio", imports.audio, "vllm")),
+    return _gpu(settings) or (settings.family == "cpu" and torch and (torch / "_inductor").is_dir())
+
+
+def _flashinfer(settings: StaticSettings) -> object:
+    return _cuda(settings) and installed.folder_of("flashinfer")
+
+
+def _deep_gemm(settings: StaticSettings) -> object:
+    return _cuda(settings) and imports.wants_deep_gemm(settings)
+
+
+def _runs_nvcc(settings: StaticSettings) -> object:
+    return _flashinfer(settings) or _deep_gemm(settings)
+
+
+class _Check(NamedTuple):
+    run: Callable[[StaticSettings], Result]
+    applies: Condition = lambda _: True
+    after: tuple[str, ...] = ()
+    seconds: float = 600
+    fresh: bool = False
+
+
+CHECKS = {
+    "user": _Check(account.user),
+    "writable": _Check(account.writable),
+    "entrypoint": _Check(account.entrypoint),
+    "library-path": _Check(native.library_path, _cuda, fresh=True),
+    "torch": _Check(imports.torch, _needs_torch),
+    "extensions": _Check(native.extensions, _has_extensions, after=("torch",)),
+    "kernels": _Check(kernels.check, _gpu, after=("torch",)),
+    "compiler": _Check(jit.compiler, _compiles),
+    "nvcc": _Check(jit.nvcc, _runs_nvcc, after=("compiler",)),
+    "cuobjdump": _Check(jit.cuobjdump, _runs_nvcc, after=("nvcc",)),
+    "flashinfer-jit": _Check(jit.flashinfer, _flashinfer, after=("torch", "nvcc", "writable"), seconds=1200),
+    "deep-gemm": _Check(imports.deep_gemm, _deep_gemm, after=("torch",)),
+    "vllm": _Check(imports.vllm, after=("torch", "extensions", "user", "writable")),
+    "tpu-backend": _Check(tpu.backend, _tpu, after=("vllm",)),
+    "tpu-compile": _Check(tpu.compile_on_cpu, _tpu, after=("torch",)),
+    "decode-image": _Check(imports.image, after=("vllm",)),
+    "decode-audio": _Check(imports.audio, after=("vllm",)),
+    "plugins": _Check(plugins.load, after=("vllm",)),
+}
+
+
+def plan(settings: StaticSettings) -> list[Step]:
+    return [
+        Step(name, partial(check.run, settings), check.seconds, check.after, check.fresh)
+        for name, check in CHECKS.items()
+        if check.applies(settings)
     ]
-    return [step for applies, step in steps if applies]

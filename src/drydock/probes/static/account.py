@@ -9,7 +9,8 @@ import tempfile
 from pathlib import Path
 
 from drydock.probes import installed
-from drydock.probes.harness import FailureError, Result, Settings, passed, warned
+from drydock.probes.harness import FailureError, Result, passed, warned
+from drydock.probes.messages import StaticSettings
 
 _CACHE_VARIABLES = (
     "XDG_CACHE_HOME",
@@ -29,7 +30,7 @@ _CACHE_VARIABLES = (
 _OPEN_IT = "Give it to group 0 and make it group-writable (chgrp -R 0, chmod -R g=u)."
 
 
-def user(_: Settings) -> Result:
+def user(_: StaticSettings) -> Result:
     try:
         return passed(f"UID {os.getuid()} is called {getpass.getuser()}")
     except (KeyError, OSError):
@@ -38,7 +39,7 @@ def user(_: Settings) -> Result:
         ) from None
 
 
-def writable(settings: Settings) -> Result:
+def writable(settings: StaticSettings) -> Result:
     places = {"HOME": Path(os.environ.get("HOME") or "/"), "TMPDIR": Path(os.environ.get("TMPDIR") or "/tmp")}
     if not os.environ.get("XDG_CACHE_HOME"):
         places["the cache"] = places["HOME"] / ".cache"
@@ -50,7 +51,7 @@ def writable(settings: Settings) -> Result:
     cubins = [folder for folder, _, _ in os.walk(package / "cubins")] if package else []
     if closed := [folder for folder in cubins if not os.access(folder, os.W_OK)]:
         detail = f"UID {os.getuid()} can't write to {len(closed)} of FlashInfer's cubin folders, such as {closed[0]}."
-        if settings["ours"]:
+        if settings.ours:
             raise FailureError(detail, _OPEN_IT)
         return warned(detail, _OPEN_IT)
     more = f", and FlashInfer's {len(cubins)} cubin folders" if cubins else ""
@@ -66,8 +67,8 @@ def _can_write(folder: Path) -> bool:
     return True
 
 
-def entrypoint(settings: Settings) -> Result:
-    words = settings["entrypoint"]
+def entrypoint(settings: StaticSettings) -> Result:
+    words = settings.entrypoint
     if not words:
         return warned("The image has no entrypoint, so whoever runs it must give the command.")
     fix = "Correct ENTRYPOINT, or make the file readable and executable for every user."

@@ -7,7 +7,8 @@ import re
 from typing import Any, NoReturn
 
 from drydock.probes import installed, media, pretend
-from drydock.probes.harness import FailureError, Result, Settings, describe, passed, warned
+from drydock.probes.harness import FailureError, Result, describe, passed, warned
+from drydock.probes.messages import StaticSettings
 
 _BUNDLED_DEEP_GEMM = "vllm.third_party.deep_gemm"
 _CALLED_DIRECTLY = ("get_num_sms", "set_num_sms")
@@ -15,8 +16,8 @@ _CALLED_DIRECTLY = ("get_num_sms", "set_num_sms")
 _LAZY_MODULES = ("model_executor/layers/fused_moe", "model_executor/models/llama.py")
 
 
-def torch(settings: Settings) -> Result:
-    family = settings["family"]
+def torch(settings: StaticSettings) -> Result:
+    family = settings.family
     pretend.no_accelerator(family)
     module = pretend.load("torch")
     built = {"cuda": module.version.cuda, "rocm": module.version.hip}
@@ -31,14 +32,8 @@ def torch(settings: Settings) -> Result:
     return passed(f"{module.__version__}, built for {kind}")
 
 
-def _prepare(settings: Settings) -> None:
-    pretend.no_accelerator(settings["family"])
-    if settings["family"] == "cuda":
-        pretend.use_platform("cuda", *settings["architectures"][:1])
-
-
-def vllm(settings: Settings) -> Result:
-    _prepare(settings)
+def vllm(settings: StaticSettings) -> Result:
+    pretend.as_deployed(settings.family, settings.architectures)
     root = installed.folder_of("vllm")
     lazy = [path for path in _LAZY_MODULES if root and (root / path).exists()]
     names = ["entrypoints.openai.api_server", *(path.removesuffix(".py").replace("/", ".") for path in lazy)]
@@ -55,22 +50,22 @@ def _deep_gemm_module() -> str | None:
     return _BUNDLED_DEEP_GEMM if root and (root / "third_party/deep_gemm").is_dir() else None
 
 
-def wants_deep_gemm(settings: Settings) -> bool:
-    if settings["ours"]:
-        return bool(settings["deep_gemm"] != "off")
+def wants_deep_gemm(settings: StaticSettings) -> bool:
+    if settings.ours:
+        return bool(settings.deep_gemm != "off")
     return _target_has_deep_gemm(settings) or _deep_gemm_module() is not None
 
 
-def _target_has_deep_gemm(settings: Settings) -> bool:
-    return settings["deep_gemm"] not in (None, "off")
+def _target_has_deep_gemm(settings: StaticSettings) -> bool:
+    return settings.deep_gemm not in (None, "off")
 
 
-def _resolved_by_vllm(settings: Settings, module: Any) -> str:
+def _resolved_by_vllm(settings: StaticSettings, module: Any) -> str:
     """Has vLLM's wrapper look its functions up. It keeps None for one that is missing, and fails only on its use."""
     root = installed.folder_of("vllm")
     if not (root and (root / "utils/deep_gemm.py").is_file()):
         return ""
-    _prepare(settings)
+    pretend.as_deployed(settings.family, settings.architectures)
     wrapper = pretend.load("vllm.utils.deep_gemm")
     if not hasattr(wrapper, "_lazy_init"):
         return ""
@@ -93,10 +88,10 @@ def _resolved_by_vllm(settings: Settings, module: Any) -> str:
     return f", and vLLM finds all {len(functions)} functions that it looks up"
 
 
-def deep_gemm(settings: Settings) -> Result:
+def deep_gemm(settings: StaticSettings) -> Result:
     fix = 'Install a DeepGEMM that was built for this torch and vLLM, and set CUDA_HOME. Or set deep_gemm = "off".'
     if not (name := _deep_gemm_module()):
-        if settings["ours"]:
+        if settings.ours:
             raise FailureError("The target has DeepGEMM, but neither vLLM nor the image holds it.", fix)
         return warned("The image has no DeepGEMM, so FP8 models run slower on Hopper.", fix)
     pretend.no_accelerator("cuda")
@@ -108,7 +103,7 @@ def deep_gemm(settings: Settings) -> Result:
             raise FailureError(f"{name} imports, but has no FP8 GEMM.")
         resolved = _resolved_by_vllm(settings, module)
     except FailureError as failure:
-        if settings["ours"] or (_target_has_deep_gemm(settings) and not switched_off):
+        if settings.ours or (_target_has_deep_gemm(settings) and not switched_off):
             raise FailureError(failure.detail, fix) from failure
         return warned(f"{failure.detail}\nOn Hopper and later, vLLM then runs without it or dies in warm-up.", fix)
     found = f"{name} {getattr(module, '__version__', '')}".strip()
@@ -117,8 +112,8 @@ def deep_gemm(settings: Settings) -> Result:
     return passed(f"{found} imports{resolved}")
 
 
-def image(settings: Settings) -> Result:
-    _prepare(settings)
+def image(settings: StaticSettings) -> Result:
+    pretend.as_deployed(settings.family, settings.architectures)
     reader = pretend.find("vllm.multimodal.media.image:ImageMediaIO", "vllm.multimodal.image:ImageMediaIO")
     try:
         picture = reader().load_bytes(media.png(48, 32, "red"))
@@ -126,13 +121,13 @@ def image(settings: Settings) -> Result:
         if seen != ((48, 32), media.COLOURS["red"]):
             raise ValueError(f"a red picture of 48 by 32 came back as {seen}")
     except Exception as error:
-        needed = settings["ours"] or "image" in settings["needs"]
+        needed = settings.ours or "image" in settings.needs
         return _optional(needed, f"vLLM can't decode a PNG: {describe(error)}", "Install pillow.")
     return passed("vLLM decodes a PNG")
 
 
-def audio(settings: Settings) -> Result:
-    _prepare(settings)
+def audio(settings: StaticSettings) -> Result:
+    pretend.as_deployed(settings.family, settings.architectures)
     reader = pretend.find("vllm.multimodal.media.audio:AudioMediaIO", "vllm.multimodal.audio:AudioMediaIO")
     resampler = pretend.find("vllm.multimodal.audio:AudioResampler")
     try:
@@ -142,7 +137,7 @@ def audio(settings: Settings) -> Result:
             raise ValueError(f"half a second at {media.RATE} Hz came back as {count} samples")
     except Exception as error:
         detail = f"vLLM can't decode and resample audio: {describe(error)}"
-        return _optional("audio" in settings["needs"], detail, 'Install vllm[audio]: pin vllm with extras = ["audio"].')
+        return _optional("audio" in settings.needs, detail, 'Install vllm[audio]: pin vllm with extras = ["audio"].')
     return passed("vLLM decodes and resamples a WAV")
 
 

@@ -14,9 +14,10 @@ from functools import cache, wraps
 from pathlib import Path
 
 from drydock.probes import installed, pretend
-from drydock.probes.harness import FailureError, Result, Settings, describe, passed, skipped, warned
+from drydock.probes.harness import FailureError, Result, describe, passed, skipped, warned
+from drydock.probes.messages import StaticSettings
 
-Check = Callable[[Settings], Result]
+Check = Callable[[StaticSettings], Result]
 
 _MODULE = """#include <Python.h>
 static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "compiled"};
@@ -35,16 +36,16 @@ _FLASHINFER_FIXES = {
 }
 
 
-def _needed_if(needed: Callable[[Settings], bool]) -> Callable[[Check], Check]:
+def _needed_if(needed: Callable[[StaticSettings], bool]) -> Callable[[Check], Check]:
     """In someone else's image, a tool that vLLM can do without only warns."""
 
     def decorate(check: Check) -> Check:
         @wraps(check)
-        def lenient(settings: Settings) -> Result:
+        def lenient(settings: StaticSettings) -> Result:
             try:
                 return check(settings)
             except FailureError as failure:
-                if settings["ours"] or needed(settings):
+                if settings.ours or needed(settings):
                     raise
                 return warned(failure.detail, failure.fix)
 
@@ -53,7 +54,7 @@ def _needed_if(needed: Callable[[Settings], bool]) -> Callable[[Check], Check]:
     return decorate
 
 
-def _samples_with_flashinfer(_: Settings) -> bool:
+def _samples_with_flashinfer(_: StaticSettings) -> bool:
     """Later vLLMs do by default, and then compile the sampler at start-up unless it came prebuilt."""
     if "flashinfer-jit-cache" in installed.versions() or not installed.folder_of("flashinfer"):
         return False
@@ -87,8 +88,8 @@ def _complaints(output: str) -> str:
     return "\n".join(line[:500] for line in found[:3])
 
 
-@_needed_if(lambda settings: bool(settings["family"] != "cpu"))
-def compiler(settings: Settings) -> Result:
+@_needed_if(lambda settings: bool(settings.family != "cpu"))
+def compiler(settings: StaticSettings) -> Result:
     cc = os.environ.get("CC") or ("clang" if shutil.which("clang") and not shutil.which("gcc") else "gcc")
     fix = "Install gcc, libc6-dev and this Python's headers. Triton compiles its launchers at run time."
     # Debian's default scheme points under /usr/local, where its headers are not.
@@ -102,7 +103,7 @@ def compiler(settings: Settings) -> Result:
         fix = "Install g++. nvcc and torch's compiler for CPUs both call it."
         _run(cxx, _written("program.cpp", _PROGRAM), "-o", _folder() / "program", fix=fix)
     except FailureError as failure:
-        if settings["ours"]:
+        if settings.ours:
             raise
         return warned(failure.detail, failure.fix)
     return passed(f"{cc} builds a Python.h module that loads, and {cxx} links a program")
@@ -115,9 +116,9 @@ def _cuda_tool(name: str) -> Path:
     return Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or guess, "bin", name)
 
 
-def _architecture(settings: Settings) -> str:
+def _architecture(settings: StaticSettings) -> str:
     """The target's first, as the JITs spell it: they use the features of Hopper and later."""
-    version = re.sub(r"[^0-9.]", "", (settings["architectures"] or ["8.0"])[0])
+    version = re.sub(r"[^0-9.]", "", (settings.architectures or ["8.0"])[0])
     return version + ("a" if float(version) >= 9 else "")
 
 
@@ -130,17 +131,17 @@ def _cubin(architecture: str) -> Path:
 
 
 @_needed_if(_samples_with_flashinfer)
-def nvcc(settings: Settings) -> Result:
+def nvcc(settings: StaticSettings) -> Result:
     _cubin(_architecture(settings))
     return passed(f"{_cuda_tool('nvcc')} compiles a kernel for {_architecture(settings)}")
 
 
-def _foreign_without_nvcc(settings: Settings) -> bool:
-    return not settings["ours"] and not shutil.which(_cuda_tool("nvcc"))
+def _foreign_without_nvcc(settings: StaticSettings) -> bool:
+    return not settings.ours and not shutil.which(_cuda_tool("nvcc"))
 
 
 @_needed_if(lambda _: False)
-def cuobjdump(settings: Settings) -> Result:
+def cuobjdump(settings: StaticSettings) -> Result:
     if _foreign_without_nvcc(settings):
         return skipped("The image has no nvcc.")
     fix = "Install CUDA's cuobjdump under $CUDA_HOME/bin. DeepGEMM runs it on each kernel that it compiles."
@@ -150,7 +151,7 @@ def cuobjdump(settings: Settings) -> Result:
 
 
 @_needed_if(_samples_with_flashinfer)
-def flashinfer(settings: Settings) -> Result:
+def flashinfer(settings: StaticSettings) -> Result:
     pretend.no_accelerator("cuda")
     os.environ["FLASHINFER_CUDA_ARCH_LIST"] = _architecture(settings)
     pretend.load("flashinfer")

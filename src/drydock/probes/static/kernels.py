@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from drydock.probes import elf, installed, pretend
-from drydock.probes.harness import FailureError, Result, Settings, passed, warned
+from drydock.probes.harness import FailureError, Result, passed, warned
+from drydock.probes.messages import StaticSettings
 from drydock.probes.static import native
 
 _FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
@@ -69,7 +70,11 @@ def cuda_for_ptx(version: tuple[int, int]) -> str:
     return f"{major + 4}.{minor + (major == 8 and minor >= 6)}"
 
 
-def cuda(settings: Settings) -> Result:
+def check(settings: StaticSettings) -> Result:
+    return _cuda(settings) if settings.family == "cuda" else _rocm(settings)
+
+
+def _cuda(settings: StaticSettings) -> Result:
     torch = installed.folder_of("torch")
     paths = [*(torch.glob("lib/libtorch_cuda.so") if torch else []), *native.extension_files()]
     libraries = {path.name.partition(".")[0]: modules_of(path) for path in paths if _ESSENTIAL.match(path.name)}
@@ -79,11 +84,11 @@ def cuda(settings: Settings) -> Result:
             f"Found CUDA kernels in {installed.listed(libraries) or 'no library'}, but torch and vLLM both need them.",
             "Install the CUDA builds of torch and vLLM.",
         )
-    if not settings["architectures"]:
+    if not settings.architectures:
         built = "; ".join(f"{name}: {_built_for(modules)}" for name, modules in libraries.items())
         return warned(f"No architecture to compare with. {built}", "Say what the image is for, with --target.")
     missing, late = [], []
-    for architecture in settings["architectures"]:
+    for architecture in settings.architectures:
         device = int("".join(re.findall(r"\d", architecture)))
         for name, modules in libraries.items():
             usable = [code for codes in modules for code in codes if code.runs_on(device)]
@@ -96,7 +101,7 @@ def cuda(settings: Settings) -> Result:
         raise FailureError("\n".join(missing), _REBUILD)
     if late:
         return warned("\n".join(late), "Check that nvidia-smi on each node shows that CUDA version or a later one.")
-    return passed(f"{', '.join(libraries)} have machine code for {', '.join(settings['architectures'])}")
+    return passed(f"{', '.join(libraries)} have machine code for {', '.join(settings.architectures)}")
 
 
 def _built_for(modules: list[list[Code]]) -> str:
@@ -104,7 +109,7 @@ def _built_for(modules: list[list[Code]]) -> str:
     return " ".join(dict.fromkeys(map(str, codes)))
 
 
-def rocm(settings: Settings) -> Result:
+def _rocm(settings: StaticSettings) -> Result:
     flags = pretend.load("torch")._C._cuda_getArchFlags() or ""
     built = {"torch": set(re.findall(r"gfx[0-9a-f]+", flags))}
     unread = []
@@ -118,14 +123,14 @@ def rocm(settings: Settings) -> Result:
     summary = {name: " ".join(sorted(names)) or "nothing" for name, names in built.items()}
     missing = [
         f"{name} has no code for {architecture}, only for {summary[name]}."
-        for architecture in settings["architectures"]
+        for architecture in settings.architectures
         for name in built
         if architecture not in built[name]
     ]
     if missing:
         raise FailureError("\n".join(missing), _REBUILD)
     detail = "; ".join(f"{name}: {names}" for name, names in summary.items())
-    if not settings["architectures"]:
+    if not settings.architectures:
         return warned(f"No architecture to compare with. {detail}", "Say what the image is for, with --target.")
     if unread:
         return warned(f"{detail}. The kernels of {', '.join(unread)} are compressed, and were not read.")

@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 
 from drydock.probes import installed, pretend
-from drydock.probes.harness import FailureError, Result, Settings, passed, warned
+from drydock.probes.harness import FailureError, Result, passed, warned
+from drydock.probes.messages import StaticSettings
 
 
 def extension_files() -> list[Path]:
@@ -20,12 +21,12 @@ def extension_files() -> list[Path]:
     return [path for path in found if "".join(path.suffixes) in importlib.machinery.EXTENSION_SUFFIXES]
 
 
-def extensions(settings: Settings) -> Result:
+def extensions(settings: StaticSettings) -> Result:
     files = extension_files()
     # A TPU build has no kernels of its own, though it may have small helpers.
-    if settings["family"] != "tpu" and not any(path.name.startswith("_C") for path in files):
+    if settings.family != "tpu" and not any(path.name.startswith("_C") for path in files):
         raise FailureError("vLLM has no _C extension for this Python.", "Install vLLM's build for this accelerator.")
-    pretend.no_accelerator(settings["family"])
+    pretend.no_accelerator(settings.family)
     pretend.load("torch")
     if problems := {path.name: problem for path in files if (problem := _load_apart(path))}:
         lines = [f"{name}: {problem}" for name, problem in problems.items()]
@@ -53,12 +54,12 @@ def _load_apart(path: Path) -> str:
     return problem
 
 
-def library_path(settings: Settings) -> Result:
+def library_path(settings: StaticSettings) -> Result:
     problems = [*_own_driver(), *_second_cublas()]
     if not problems:
         return passed("no driver and no second cuBLAS on the library path")
     detail, fix = "\n".join(problems), "Take that folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d."
-    if settings["ours"] or "/stubs/" in detail:
+    if settings.ours or "/stubs/" in detail:
         raise FailureError(detail, fix)
     return warned(detail, fix)
 

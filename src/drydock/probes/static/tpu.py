@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from drydock.probes import installed, pretend
-from drydock.probes.harness import FailureError, Result, Settings, describe, passed
+from drydock.probes.harness import FailureError, Result, describe, passed
+from drydock.probes.messages import StaticSettings
 
 INDUCTOR_FIX = "Inductor can't compile for XLA. Set both backends to openxla, or use a vLLM that does (0.9.0 or later)."
 
 
-def backend(_: Settings) -> Result:
+def backend(_: StaticSettings) -> Result:
     pretend.no_accelerator("tpu")
     platform = pretend.load("vllm.platforms").current_platform
     if not platform.is_tpu():
@@ -34,7 +35,7 @@ def backend(_: Settings) -> Result:
     return passed(detail)
 
 
-def compile_on_cpu(_: Settings) -> Result:
+def compile_on_cpu(_: StaticSettings) -> Result:
     pretend.no_accelerator("tpu")
     if installed.folder_of("torch_xla"):
         torch, how = pretend.load("torch"), "torch.compile with openxla"

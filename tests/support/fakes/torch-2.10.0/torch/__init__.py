@@ -2,10 +2,12 @@
 
 import random
 import struct
+from contextlib import nullcontext
 
 from torch import version as version
 
 __version__ = "2.10.0"
+device = set_default_dtype = nullcontext
 
 
 def bfloat16(number):

@@ -29,6 +29,7 @@ class AsyncEngineArgs:
             hf_config=SimpleNamespace(model_type=kind),
             architecture=architectures[0],
             registry=registry,
+            dtype="bfloat16",
             max_model_len=self.flags.max_model_len or 512,
             runner_type="pooling" if task == "embed" else "generate",
             is_encoder_decoder=task == "transcription",

@@ -1,0 +1,56 @@
+"""Builds a model's modules, towers included, on torch's meta device, where tensors take no memory."""
+
+from __future__ import annotations
+
+import tempfile
+import traceback
+from pathlib import PurePath
+from typing import Any
+
+from drydock.probes import installed, pretend
+from drydock.probes.harness import FailureError, Result, describe, passed, skipped
+
+
+def check(model_config: Any) -> Result:
+    """Fails only for a fault that an accelerator would not cure."""
+    if installed.folder_of("tpu_inference"):
+        return skipped("tpu-inference has models of its own, and builds them only on a chip.")
+    try:
+        model = _build(model_config)
+    except Exception as error:
+        traceback.print_exc()
+        if fix := _certain_fix(error):
+            raise FailureError(f"vLLM can't build the model: {describe(error)}", fix) from None
+        return skipped(f"The model can't be built here, with no accelerator and no weights: {describe(error)}")
+    count = sum(parameter.numel() for parameter in model.parameters())
+    parts = installed.listed(name for name, _ in model.named_children())
+    return passed(f"{type(model).__name__}, with {count:,} parameters in {parts}")
+
+
+def _build(model_config: Any) -> Any:
+    """With the engine's defaults, whatever the flags say of parallelism, caches and compiling."""
+    torch, configs, distributed = map(pretend.load, ("torch", "vllm.config", "vllm.distributed"))
+    initialize = pretend.find("vllm.model_executor.model_loader.utils:initialize_model")
+    model_config.enforce_eager = True
+    config = configs.VllmConfig(model_config=model_config, device_config=configs.DeviceConfig(device="cpu"))
+    with configs.set_current_vllm_config(config), tempfile.TemporaryDirectory() as folder:
+        distributed.init_distributed_environment(1, 0, f"file://{folder}/store", 0, "gloo")
+        distributed.initialize_model_parallel()
+        torch.set_default_dtype(model_config.dtype)
+        with torch.device("meta"):
+            return initialize(vllm_config=config)
+
+
+def _certain_fix(error: Exception) -> str:
+    """vLLM's layers choose kernels by platform, so their errors may be the rehearsal's own. A model's file does not."""
+    paths = [PurePath(frame.filename).as_posix() for frame in traceback.extract_tb(error.__traceback__)]
+    # vllm.utils raises on behalf of whoever uses an optional package that is missing.
+    in_vllm = [path for path in paths if "/vllm/" in path and "/vllm/utils" not in path]
+    if not in_vllm or "/vllm/model_executor/models/" not in in_vllm[-1]:
+        return ""
+    if isinstance(error, ImportError) and not (error.name or "").startswith("vllm"):
+        return "Add the package that the model needs to the target's `packages`, and lock again."
+    owner = type(getattr(error, "obj", None))
+    if isinstance(error, AttributeError) and owner.__module__.startswith("transformers") and "Config" in owner.__name__:
+        return "Pin a transformers that this vLLM was released with, and check the model's config.json."
+    return ""

@@ -1,0 +1,139 @@
+"""What the host tells each probe, and what a probe finds out for the host. Both travel as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, TypedDict
+
+
+@dataclass(frozen=True)
+class Settings:
+    probe: ClassVar[str]
+    """The module in `drydock.probes` that takes these settings."""
+
+    def to_json(self, only: Iterable[str] = ()) -> str:
+        """A probe's stdin. `only` chooses among its checks."""
+        return json.dumps({**asdict(self), "only": sorted(only)})
+
+
+@dataclass(frozen=True)
+class DiscoverSettings(Settings):
+    probe = "discover"
+    inputs: str
+    """Where an image that drydock built keeps its record of inputs."""
+
+
+@dataclass(frozen=True)
+class LeaksSettings(Settings):
+    probe = "leaks"
+    homes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class StaticSettings(Settings):
+    probe = "static"
+    family: str
+    ours: bool
+    """Whether drydock built the image."""
+    architectures: Sequence[str] = ()
+    deep_gemm: str | None = None
+    """The target's pin, or None for an image with no target."""
+    needs: Sequence[str] = ()
+    """The modalities that must work."""
+    entrypoint: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class RehearsalSettings(Settings):
+    probe = "rehearsal"
+    family: str
+    model: str
+    flags: Sequence[str] = ()
+    needs: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class DevicesSettings(Settings):
+    probe = "devices"
+    family: str
+    count: int
+    deep_gemm: str | None = None
+
+
+@dataclass(frozen=True)
+class ServerSettings(Settings):
+    """Where a server listens, as seen from the probe, and how long it may take."""
+
+    host: str
+    port: int
+    model: str
+    ready_seconds: int
+    request_seconds: int
+
+
+@dataclass(frozen=True)
+class ReadySettings(ServerSettings):
+    probe = "ready"
+
+
+class RecipeCase(TypedDict):
+    name: str
+    prompt: str
+    expect: list[str]
+    api: str
+    image: str | None
+    audio: str | None
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class LiveSettings(ServerSettings):
+    probe = "live"
+    apis: Sequence[str]
+    max_model_len: int | None
+    modalities: Sequence[str] = ()
+    cases: Sequence[RecipeCase] = ()
+
+
+def settings_of(probe: str) -> type[Settings]:
+    kinds = [*Settings.__subclasses__(), *ServerSettings.__subclasses__()]
+    return {kind.probe: kind for kind in kinds if hasattr(kind, "probe")}[probe]
+
+
+class Installation(TypedDict):
+    """The Python that has vLLM, and what it holds."""
+
+    python: str
+    versions: dict[str, str]
+    requires: dict[str, list[str]]
+    markers: dict[str, str]
+    family: str
+    script: str | None
+    inputs: str | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What checks found out besides their verdicts. None means that no check looked."""
+
+    installation: Installation | None = None
+    other_python: str | None = None
+    """One that has vLLM, if the probe's own has not."""
+    secrets: list[str] | None = None
+    modalities: list[str] | None = None
+    devices: list[str] | None = None
+    apis: list[str] | None = None
+    max_model_len: int | None = None
+    server_lost: bool | None = None
+    """The server seems to be dying, and may not yet have logged why."""
+    ready_seconds: float | None = None
+    first_token_seconds: float | None = None
+    tokens_per_second: float | None = None
+
+    def known(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def __or__(self, later: Findings) -> Findings:
+        return replace(self, **later.known())

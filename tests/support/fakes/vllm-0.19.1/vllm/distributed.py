@@ -1,0 +1,5 @@
+def init_distributed_environment(*_):
+    pass
+
+
+initialize_model_parallel = init_distributed_environment
