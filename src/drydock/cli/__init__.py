@@ -1,21 +1,19 @@
-"""The command line: invoke tasks, progress, tables and exit codes. It decides nothing."""
+"""The command line: flags, help, progress, tables and exit codes."""
 
-import importlib
-import pkgutil
+from typing import TYPE_CHECKING
 
-from invoke.collection import Collection
-from invoke.tasks import Task
+if TYPE_CHECKING:
+    from invoke.collection import Collection
 
-from drydock.cli import commands
+    namespace: Collection
 
-
-def _collect() -> Collection:
-    collection = Collection()
-    for found in pkgutil.iter_modules(commands.__path__):
-        for value in vars(importlib.import_module(f"{commands.__name__}.{found.name}")).values():
-            if isinstance(value, Task):
-                collection.add_task(value)
-    return collection
+__all__ = ["namespace"]
 
 
-namespace = _collect()
+def __getattr__(name: str) -> "Collection":
+    """`namespace` loads every command, so it is made only for those who ask: `drydock NAME` loads one."""
+    if name != "namespace":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from drydock.cli.invoke_tasks import namespace
+
+    return namespace

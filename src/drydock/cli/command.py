@@ -1,37 +1,44 @@
-"""Turns a function into a task. This is the one place that prints a result and picks an exit status."""
+"""Turns a function into a command. This is the one place that prints a result and picks an exit status."""
 
 from __future__ import annotations
 
+import dataclasses
 import errno
 import inspect
 import json
 import os
 import signal
 import sys
+import textwrap
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from invoke.context import Context
-from invoke.exceptions import Exit
-from invoke.tasks import Task
-
-from drydock.errors import DrydockError, HostError, InputError
+from drydock.cli.flags import Flag
+from drydock.errors import DrydockError, HostError
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 INTERRUPTED = 130
-_FLAGS_FIX = "Give each flag in full, such as --dry-run, and before any `--`."
 
-_COMMON = {
-    "json": (False, "Print one JSON object on stdout."),
-    "engine": ("", "podman or docker (DRYDOCK_ENGINE). Default: the first that answers."),
-    "cache": ("", "The cache folder (DRYDOCK_CACHE). Default: ~/.cache/drydock."),
-    "traceback": (False, "Show the traceback of an error."),
+Group = Literal["inspect", "project", "build", "run", "release", "ci"]
+GROUPS: dict[Group, str] = {
+    "inspect": "Find out what is wrong, or what will fit",
+    "project": "Set up a project",
+    "build": "Build images",
+    "run": "Test and serve",
+    "release": "Release",
+    "ci": "Steps of the GitHub Actions workflow",
 }
+COMMON_FLAGS = (
+    Flag("json", False, "Print one JSON object on stdout."),
+    Flag("engine", "", "podman or docker (DRYDOCK_ENGINE). Default: the first that answers."),
+    Flag("cache", "", "The cache folder (DRYDOCK_CACHE). Default: ~/.cache/drydock."),
+    Flag("traceback", False, "Show the traceback of an error."),
+)
 
 
 @dataclass(frozen=True)
@@ -46,44 +53,69 @@ class Outcome:
 Body = Callable[..., Outcome]
 
 
-def command(*, uses_cache: bool = True, **flag_help: str) -> Callable[[Body], Task[Any]]:
-    """Declare a command. After the workspace, each parameter is a flag; one that defaults to None may repeat."""
+@dataclass(frozen=True)
+class Command:
+    group: Group
+    body: Body
+    flags: Sequence[Flag]
+    shared: Mapping[str, Any]
+    """The parameters that take a dataclass of flags, each with its class."""
+    uses_cache: bool
 
-    def declare(body: Body) -> Task[Any]:
-        own = list(inspect.signature(body).parameters.values())
-        # invoke would convert these itself, and answer a typo with a traceback.
-        numbers = [flag.name for flag in own if type(flag.default) is int]
-        own = [flag.replace(default=str(flag.default)) if flag.name in numbers else flag for flag in own]
+    @property
+    def name(self) -> str:
+        return self.body.__name__.replace("_", "-")
 
-        def task(context: Context, /, **flags: Any) -> None:
-            common = {name: flags.pop(name, default) for name, (default, _) in _COMMON.items()}
+    @property
+    def paragraphs(self) -> list[str]:
+        return [" ".join(block.split()) for block in self._blocks if not block.startswith(" ")]
 
-            def run(ws: Workspace) -> Outcome:
-                # invoke takes these for itself, and `prune --dry` would then really prune.
-                if context.config.run.dry or context.remainder:
-                    raise InputError(f"drydock does not take {context.remainder or '--dry'} there.", _FLAGS_FIX)
-                return body(ws, **flags | {name: _number(name, flags[name]) for name in numbers if name in flags})
+    @property
+    def examples(self) -> list[str]:
+        """The indented lines of the docstring."""
+        return [line for block in self._blocks if block.startswith(" ") for line in textwrap.dedent(block).splitlines()]
 
-            if status := _execute(run, common, uses_cache):
-                raise Exit(code=status)
+    @property
+    def _blocks(self) -> list[str]:
+        return (inspect.getdoc(self.body) or "").split("\n\n")
 
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        common_flags = [inspect.Parameter(name, kind, default=value) for name, (value, _) in _COMMON.items()]
-        signature = inspect.Signature([*own, *common_flags])
-        task.__dict__["__signature__"] = signature
-        task.__name__, task.__doc__ = body.__name__.rstrip("_"), body.__doc__
-        lists = [name for name, flag in signature.parameters.items() if flag.default is None]
-        helps = flag_help | {name: text for name, (_, text) in _COMMON.items()}
-        return Task(task, help=helps, auto_shortflags=False, iterable=lists)
+    def run(self, given: Mapping[str, Any]) -> int:
+        def call(ws: Workspace) -> Outcome:
+            values = {flag.name: flag.value(given) for flag in self.flags}
+            sets = {
+                name: cls(**{field.name: values.pop(field.name) for field in dataclasses.fields(cls)})
+                for name, cls in self.shared.items()
+            }
+            return self.body(ws, **values, **sets)
+
+        return _execute(call, {flag.name: flag.value(given) for flag in COMMON_FLAGS}, self.uses_cache)
+
+
+def command(
+    group: Group, /, *, uses_cache: bool = True, aliases: Mapping[str, str] | None = None, **flag_help: str
+) -> Callable[[Body], Command]:
+    """Declare a command. The docstring is its help, and the docstring's indented lines are its examples.
+
+    After the workspace, a parameter with a default is a flag, and one without is a dataclass of `flag` fields,
+    which commands can share. `aliases` maps a further name to the flag that it stands for.
+    """
+
+    def declare(body: Body) -> Command:
+        found: list[tuple[str, Any, str]] = []
+        shared = {}
+        for name, parameter in list(inspect.signature(body).parameters.items())[1:]:
+            if parameter.default is not parameter.empty:
+                found.append((name, parameter.default, flag_help[name]))
+                continue
+            shared[name] = body.__globals__[getattr(parameter.annotation, "__name__", parameter.annotation)]
+            found += [(each.name, each.default, each.metadata["help"]) for each in dataclasses.fields(shared[name])]
+        flags = [
+            Flag(name, default, text, tuple(alias for alias, meant in (aliases or {}).items() if meant == name))
+            for name, default, text in found
+        ]
+        return Command(group, body, flags, shared, uses_cache)
 
     return declare
-
-
-def _number(flag: str, text: str) -> int:
-    try:
-        return int(text)
-    except ValueError:
-        raise InputError(f"--{flag.replace('_', '-')} takes a whole number, not {text!r}.") from None
 
 
 def _execute(body: Callable[[Workspace], Outcome], common: dict[str, Any], uses_cache: bool) -> int:
@@ -101,19 +133,41 @@ def _execute(body: Callable[[Workspace], Outcome], common: dict[str, Any], uses_
     except (Exception, KeyboardInterrupt) as caught:
         if common["traceback"]:
             traceback.print_exc()
-        error = _explain(caught)
-        terminal.show_error(error)
-        data = {"error": {"message": error.message, "fix": error.fix, "exit_code": error.exit_code}}
-        outcome = Outcome(data, exit_code=error.exit_code)
+        outcome = fail(_explain(caught))
+    return finish(outcome, as_json=common["json"])
+
+
+def fail(error: DrydockError) -> Outcome:
+    """Tell a person about an error, and return what `--json` says of it."""
+    from drydock.cli import terminal
+
+    terminal.show_error(error)
+    data = {"error": {"message": error.message, "fix": error.fix, "exit_code": error.exit_code}}
+    return Outcome(data, exit_code=error.exit_code)
+
+
+def finish(outcome: Outcome, *, as_json: bool) -> int:
+    """Print the result, and return the exit status."""
     try:
-        if common["json"]:
-            sys.stdout.write(json.dumps(outcome.data, indent=2) + "\n")
-        else:
-            terminal.show(outcome.show)
+        for item in [json.dumps(outcome.data, indent=2)] if as_json else outcome.show:
+            sys.stdout.write(_text_of(item).removesuffix("\n") + "\n")
         sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        # Python flushes once more as it exits, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            fix = "The command itself has ended. Send its output somewhere with room."
+            failed = fail(HostError(f"The result could not be written to stdout: {error.strerror}.", fix))
+            return outcome.exit_code or failed.exit_code
     return outcome.exit_code
+
+
+def _text_of(item: object) -> str:
+    if isinstance(item, str):
+        return item
+    from drydock.cli import terminal
+
+    return terminal.draw(item)
 
 
 def _explain(caught: BaseException) -> DrydockError:

@@ -1,63 +1,61 @@
 """The `drydock` console script."""
 
-import re
 import sys
+from typing import Any
 
-from invoke.config import Config
-from invoke.exceptions import ParseError
-from invoke.parser.argument import Argument
-from invoke.program import Program
+from drydock import __version__, cli
+from drydock.cli import commands, flags, help
+from drydock.cli.command import COMMON_FLAGS, Command, Outcome, fail, finish
+from drydock.errors import InputError
 
-from drydock import __version__
-from drydock.cli import namespace
-from drydock.errors import InputError, suggest
-
-
-class _Config(Config):
-    prefix = "drydock_invoke"  # Keeps a user's invoke.yaml, and DRYDOCK_* itself, out of invoke's settings.
-
-
-class _Program(Program):
-    def print_help(self) -> None:
-        sys.stdout.write("Usage: drydock COMMAND [--flag VALUE ...]\n\n")
-        sys.stdout.write("Build, test and release vLLM container images. Try `drydock COMMAND --help`.\n\n")
-        self.list_tasks()
-
-    def core_args(self) -> list[Argument]:
-        # The rest steer shell commands, which drydock never runs, and must not capture a task's flags.
-        hidden = ("dry", "echo", "pty", "warn-only", "hide", "config", "command-timeout", "debug")
-        return [
-            Argument(names=(f"invoke-{arg.name}",), kind=arg.kind, default=arg.default, attr_name=arg.name)
-            if arg.names[0] in hidden
-            else arg
-            for arg in super().core_args()
-        ]
-
-    def parse_cleanup(self) -> None:
-        try:
-            super().parse_cleanup()
-        except ParseError:
-            name = self.args.help.value
-            sys.stderr.write(f"error: There is no command called {name!r}. {suggest(name, namespace.task_names)}\n")
-            raise SystemExit(InputError.exit_code) from None
-
-    def parse_tasks(self) -> None:
-        try:
-            super().parse_tasks()
-        except ParseError as error:
-            words = self.core.unparsed
-            name = words[0]
-            if name not in namespace.task_names:
-                problem = f"There is no command called {name!r}. {suggest(name, namespace.task_names)}"
-            else:
-                said = re.sub(r"<Argument: ([\w-]+)[^>]*>", lambda found: "--" + found[1].replace("_", "-"), str(error))
-                flags = self.parser.contexts[name].flag_names()
-                given = (word.partition("=")[0] for word in words if word.startswith("--"))
-                unknown = next((word for word in given if word not in flags), None)
-                problem = f"{name} has no flag {unknown}. {suggest(unknown, flags)}" if unknown else said
-            sys.stderr.write(f"error: {problem}\n`drydock --help` and `drydock COMMAND --help` say more.\n")
-            raise SystemExit(InputError.exit_code) from None
+_ANSWERED_BY_INVOKE = ("--list", "-l", "--list-format", "-F", "--complete", "--print-completion-script")
 
 
 def main() -> None:
-    _Program(name="drydock", binary="drydock", namespace=namespace, version=__version__, config_class=_Config).run()
+    raise SystemExit(run(sys.argv[1:]))
+
+
+def run(words: list[str]) -> int:
+    """Run the commands on a command line, one after another until one fails, and return the exit status."""
+    if words and words[0].partition("=")[0] in _ANSWERED_BY_INVOKE:
+        return _ask_invoke(words)
+    try:
+        if text := _help_or_version(words):
+            return finish(Outcome({}, [text]), as_json=False)
+        calls = _parse(words)
+    except InputError as error:
+        return finish(fail(error), as_json="--json" in words)
+    return next((status for command, given in calls if (status := command.run(given))), 0)
+
+
+def _help_or_version(words: list[str]) -> str | None:
+    """Either flag wins wherever it stands, so that nobody who only asks sets a command going."""
+    if any(word in flags.VERSION for word in words):
+        return f"drydock {__version__}"
+    words = [part for word in words for part in (word.split("=", 1) if word.startswith("--help=") else [word])]
+    if words and not any(word in flags.HELP for word in words):
+        return None
+    name = next((word for word in words if not word.startswith("-")), None)
+    return help.of(commands.load(name)) if name else help.overview()
+
+
+def _parse(words: list[str]) -> list[tuple[Command, dict[str, Any]]]:
+    if words[0].startswith("-"):
+        raise InputError(f"Name a command before {words[0].partition('=')[0]}.", "See `drydock --help`.")
+    rest, calls = list(words), []
+    while rest:
+        command = commands.load(rest.pop(0))
+        calls.append((command, flags.parse(command.name, [*command.flags, *COMMON_FLAGS], rest, commands.names())))
+    return calls
+
+
+def _ask_invoke(words: list[str]) -> int:
+    """Shell completion and the plain list of commands are invoke's."""
+    from invoke.config import Config
+    from invoke.program import Program
+
+    class OwnConfig(Config):
+        prefix = "drydock_invoke"  # Keeps a user's invoke.yaml, and DRYDOCK_* itself, out of invoke's settings.
+
+    Program(binary="drydock", namespace=cli.namespace, version=__version__, config_class=OwnConfig).run(["", *words])
+    return 0

@@ -30,13 +30,12 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return drawn
 
 
-def show(items: Sequence[object]) -> None:
+def draw(item: object) -> str:
+    """A table as text, without the spaces that pad its lines."""
     console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160)
-    for item in items:
-        with console.capture() as drawn:
-            console.print("" if isinstance(item, str) else item)
-        lines = item.removesuffix("\n").split("\n") if isinstance(item, str) else drawn.get().splitlines()
-        sys.stdout.writelines(f"{line.rstrip()}\n" for line in lines)
+    with console.capture() as drawn:
+        console.print(item)
+    return "\n".join(line.rstrip() for line in drawn.get().splitlines())
 
 
 def show_error(error: DrydockError) -> None:

@@ -8,28 +8,12 @@ import sys
 
 import pytest
 
-from drydock.cli import namespace
 from scripts.schemas import schemas
 from tests.support import ROOT
 from tests.support.candidates import program
 from tests.support.tiny import TARGET
 
 NO_ENGINE = {"PATH": "", "DRYDOCK_ENGINE": ""}
-
-
-@pytest.mark.parametrize("name", sorted(namespace.task_names))
-def test_every_command_and_flag_has_help(name):
-    task = namespace[name]
-    assert task.__doc__
-    assert [argument.name for argument in task.get_arguments() if not argument.help] == []
-
-
-def test_help_imports_nothing_heavy():
-    said = subprocess.run([sys.executable, "-X", "importtime", "-m", "drydock", "build", "--help"], capture_output=True)
-    imported = {line.rpartition("|")[2].strip() for line in said.stderr.decode().splitlines()}
-    assert b"--no-load" in said.stdout
-    assert imported >= {"invoke"}
-    assert not imported & {"pydantic", "rich", "jinja2", "httpx2", "huggingface_hub", "rattler"}
 
 
 @pytest.mark.parametrize(
@@ -88,13 +72,6 @@ def test_init_overwrites_nothing_and_invoke_is_the_same_program(drydock):
     invoke = [sys.executable, "-m", "invoke", *words]
     done = subprocess.run(invoke, cwd=drydock.folder / "models", env=os.environ | drydock.env, capture_output=True)
     assert json.loads(done.stdout) == json.loads(drydock(*words, env=NO_ENGINE).stdout)
-
-
-@pytest.mark.parametrize(("words", "said"), [("prune --dry", "--dry-run"), ("build --jobs many", "--jobs takes")])
-def test_what_invoke_would_mishandle_is_refused(drydock, words, said):
-    invoke = [sys.executable, "-m", "invoke", *words.split()]
-    done = subprocess.run(invoke, cwd=ROOT, env=os.environ | drydock.env | NO_ENGINE, capture_output=True, text=True)
-    assert (done.returncode, said in done.stderr) == (2, True)
 
 
 def test_prune_leaves_a_folder_that_was_someone_elses(drydock):

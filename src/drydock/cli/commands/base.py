@@ -8,11 +8,17 @@ if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 
-@command(mirror="A Debian mirror (DRYDOCK_DEBIAN_MIRROR).", platform="linux/amd64 or linux/arm64. Default: the host's.")
+@command(
+    "build",
+    mirror="A Debian mirror (DRYDOCK_DEBIAN_MIRROR).",
+    platform="linux/amd64 or linux/arm64. Default: the host's.",
+)
 def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
     """Bootstrap a Debian base, for a host that reaches no image registry.
 
     Needs mmdebstrap and a Debian mirror. Targets on the default base then use it, unless their lock fixes a digest.
+
+        drydock base --mirror https://mirror.example.com/debian
     """
     from drydock.runtime.base import bootstrap
 

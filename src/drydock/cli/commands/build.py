@@ -14,6 +14,8 @@ BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The loc
 
 
 @command(
+    "build",
+    aliases={"bake": "model"},
     target=TARGET,
     builder="pack (the default) or containerfile (DRYDOCK_BUILDER).",
     base=BASE,
@@ -46,6 +48,9 @@ def build(
 
     Locks the target if it has no lock, renders it, builds it into drydock's store, loads it into the engine
     and writes its build-info to manifests/.
+
+        drydock build --target cuda-a100
+        drydock build --target cuda-a100 --bake smollm2
     """
     from dataclasses import replace
 

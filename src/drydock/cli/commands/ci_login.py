@@ -10,11 +10,13 @@ if TYPE_CHECKING:
 _REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on ghcr.io."
 
 
-@command(uses_cache=False, repo=_REPO)
+@command("ci", uses_cache=False, repo=_REPO)
 def ci_login(ws: Workspace, repo: str = "") -> Outcome:
     """Log a GitHub Actions job in to a registry, with REGISTRY_USERNAME and REGISTRY_PASSWORD.
 
     The login lasts as long as the job, and needs no engine. With no password, the runner's own logins apply.
+
+        drydock ci-login --repo ghcr.io/acme/vllm
     """
     from drydock import github
 

@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 
-@command(uses_cache=False)
+@command("ci", uses_cache=False)
 def ci_output(_ws: Workspace) -> Outcome:
     """Make a command's JSON, read from stdin, the outputs of a GitHub Actions step.
 
-    For example: drydock push --image cuda-a100 --json | drydock ci-output
+    Each key of the object becomes one output.
+
+        drydock push --image cuda-a100 --json | drydock ci-output
     """
     from drydock import github
 

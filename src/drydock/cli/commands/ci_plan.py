@@ -12,6 +12,7 @@ _REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on
 
 
 @command(
+    "ci",
     uses_cache=False,
     target="A target's name, a comma list or `all`.",
     repo=_REPO,
@@ -36,6 +37,8 @@ def ci_plan(
     """Check the release workflow's inputs, and list each target's jobs and runners.
 
     With --json this is the workflow's matrix. Labels may hold {target}, {accelerator} and {hardware}.
+
+        drydock ci-plan --target all --repo ghcr.io/acme/vllm --json
     """
     from drydock import github
     from drydock.cli.terminal import table

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 @command(
+    "inspect",
     uses_cache=False,
     log="A log file, plain or gzipped. `-` reads standard input.",
     container="The name or id of a container, running or stopped.",

@@ -12,9 +12,14 @@ if TYPE_CHECKING:
 _IMAGE = "a target (its latest build), a digest, a build-info file or a pushed image."
 
 
-@command(old=f"The image that nodes hold: {_IMAGE}", new=f"The image that replaces it: {_IMAGE}")
+@command("build", old=f"The image that nodes hold: {_IMAGE}", new=f"The image that replaces it: {_IMAGE}")
 def diff(ws: Workspace, old: str = "", new: str = "") -> Outcome:
-    """Show the packages that changed between two images, and the bytes that the change moves."""
+    """Show the packages that changed between two images, and the bytes that the change moves.
+
+    It needs no engine, and downloads no layer.
+
+        drydock diff --old ghcr.io/acme/vllm:cuda-a100 --new cuda-a100
+    """
     from drydock.builder import diff as step
     from drydock.cli.terminal import table
 

@@ -9,11 +9,16 @@ if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 
-@command(uses_cache=False, target="A target, a comma list or all. Default: whatever accelerators this host has.")
+@command(
+    "inspect", uses_cache=False, target="A target, a comma list or all. Default: whatever accelerators this host has."
+)
 def doctor(ws: Workspace, target: str = "") -> Outcome:
     """Check this host: engine, disk, driver, devices, shared memory, SELinux, Hub cache and token.
 
     Exits 1 if a check fails, and 3 if there is no working engine. Warnings leave the status at 0.
+
+        drydock doctor
+        drydock doctor --target cuda-a100
     """
     from drydock.cli.terminal import table
     from drydock.doctor import doctor as examine

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 @command(
+    "inspect",
     uses_cache=False,
     model="A recipe, a Hub id or a folder. A recipe's flags are the defaults for those below.",
     gpu="A device such as h100-80gb. Default: the target's.",
@@ -48,6 +49,9 @@ def fit(
     """Predict each GPU's weights, KV cache and longest context, without downloading the weights.
 
     Exits 1 if the model would not start, and suggests flags with which it would.
+
+        drydock fit --model Qwen/Qwen3-32B --gpu h100-80gb --max-model-len 16000
+        drydock fit --model gemma-4-31b --target cuda-a100
     """
     from drydock.fit import request
 
@@ -82,9 +86,9 @@ def _report(figures: dict[str, Any]) -> list[object]:
     ]
     lines: list[object] = [
         f"{verdict} on {figures['gpus']} x {figures['gpu']} with a context of {figures['context']:,} tokens.",
-        " ",
+        "",
         table(("each GPU", "   GiB"), [(label, f"{size:6.2f}") for label, size in rows]),
-        " ",
+        "",
         f"Longest context: {figures['max_model_len']:,} tokens, at {figures['kv_bytes_per_token']:,} bytes a token.",
     ]
     if figures["fits"] and figures["concurrent_requests"]:
@@ -94,5 +98,5 @@ def _report(figures: dict[str, Any]) -> list[object]:
         ("Any one of these would work:", "suggestions"),
         ("Note:", "unknowns"),
     ):
-        lines += [" ", title, *(f"  {item}" for item in figures[key])] if figures[key] else []
+        lines += ["", title, *(f"  {item}" for item in figures[key])] if figures[key] else []
     return lines

@@ -10,11 +10,15 @@ if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 
-@command(uses_cache=False, target="The shipped targets to start with: one, a comma list, or all (the default).")
+@command(
+    "project", uses_cache=False, target="The shipped targets to start with: one, a comma list, or all (the default)."
+)
 def init(ws: Workspace, target: str = "all") -> Outcome:
     """Start a project in this folder.
 
     Writes the shipped targets and recipes, tasks.py and the release workflow. It overwrites nothing.
+
+        drydock init --target cuda-a100
     """
     from drydock.project import init as step
 

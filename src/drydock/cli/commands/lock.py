@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 @command(
+    "project",
     target="A target's name, a comma list or `all`.",
     upgrade="PKG, PKG==VERSION, `base`, `toolchain` or `all`. May be repeated.",
     check="Change nothing, and exit 1 if a lock is stale. Needs no network.",

@@ -18,6 +18,8 @@ _DRY_RUN = "Check everything and say what would move, but write nothing."
 
 
 @command(
+    "release",
+    aliases={"to_repo": "to"},
     image=_PUBLISHED,
     repo=_REPO,
     to="Copy the image and its attachments to this repository, and release it there.",
@@ -53,6 +55,8 @@ def promote(
     """Move the release tags to a candidate that has served every recipe its target requires.
 
     It works from the registry alone. If it is interrupted, run it again to finish.
+
+        drydock promote --image cuda-a100 --repo ghcr.io/acme/vllm --tag 2026.12.1
     """
     from drydock.attachments.signing import signer_from, trust_from
     from drydock.publish.promote import PromoteOptions, promote

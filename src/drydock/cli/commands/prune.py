@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 
-@command(uses_cache=False, all="Remove what the latest builds use, too.", dry_run="Only say what would go.")
+@command("build", uses_cache=False, all="Remove what the latest builds use, too.", dry_run="Only say what would go.")
 def prune(ws: Workspace, all: bool = False, dry_run: bool = False) -> Outcome:
     """Free the cache, and the engine's copies of what it held.
 
     Keeps what each target's latest build uses, in every project that shares the cache, and waits for running
     commands. The Hub cache is never touched.
+
+        drydock prune --dry-run
     """
     from drydock.builder import prune as step
 

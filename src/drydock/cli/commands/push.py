@@ -12,12 +12,20 @@ _KEY = "Sign with this cosign key: a file, env://NAME or a KMS address (DRYDOCK_
 _KEYLESS = "Sign through Sigstore with this CI job's identity, which becomes public (DRYDOCK_KEYLESS=1)."
 
 
-@command(image="A target, for its latest build; or a build's name or digest.", repo=_REPO, key=_KEY, keyless=_KEYLESS)
+@command(
+    "release",
+    image="A target, for its latest build; or a build's name or digest.",
+    repo=_REPO,
+    key=_KEY,
+    keyless=_KEYLESS,
+)
 def push(ws: Workspace, image: str = "", repo: str = "", key: str = "", keyless: bool = False) -> Outcome:
     """Push a tested image as a candidate, with its build-info, provenance, SBOM and smoke results.
 
     An image with no smoke test, or whose latest one failed, is refused. No release tag moves: that is `promote`.
     It needs no engine, uses the logins of Docker and podman, and uploads only what the registry lacks.
+
+        drydock push --image cuda-a100 --repo ghcr.io/acme/vllm
     """
     from drydock import build_records
     from drydock.attachments.signing import signer_from, trust_from

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 @command(
+    "release",
+    aliases={"to_repo": "to"},
     target="A target's name, a comma list or `all`.",
     repo="The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO).",
     model="Smoke with this recipe, Hub id or folder. May repeat. Default: the recipes that the target requires.",
@@ -47,6 +49,8 @@ def release(
 
     Run it again to resume: finished work is kept. One target's failure does not stop the others, and does
     fail the command. The DRYDOCK_* settings of `build` and `promote` apply.
+
+        drydock release --target cuda-a100 --repo ghcr.io/acme/vllm
     """
     from drydock import pipeline
     from drydock.attachments.signing import signer_from, trust_from

@@ -14,6 +14,7 @@ BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The loc
 
 
 @command(
+    "project",
     uses_cache=False,
     target=TARGET,
     check="Write nothing, and exit 1 if a Containerfile is out of date.",
@@ -24,6 +25,8 @@ def render(ws: Workspace, target: str = "", check: bool = False, context: str = 
     """Write a target's Containerfile.
 
     It goes beside target.toml. This needs no lock, no engine and no network, except with --context.
+
+        drydock render --target all --check
     """
     from drydock.runtime.render import containerfile_path, update
 

@@ -17,6 +17,7 @@ _DRY_RUN = "Check everything and say what would move, but write nothing."
 
 
 @command(
+    "release",
     target="The target whose release to undo.",
     repo=_REPO,
     model="The recipe, for an image with weights baked in.",
@@ -46,6 +47,8 @@ def rollback(
     """Return a target's moving tags to its previous release, from the records in the registry.
 
     Each run goes one release further back. With --to, a repeated run changes nothing.
+
+        drydock rollback --target cuda-a100 --repo ghcr.io/acme/vllm --reason "slow first token"
     """
     from drydock.attachments.signing import signer_from, trust_from
     from drydock.publish.rollback import RollbackOptions, rollback

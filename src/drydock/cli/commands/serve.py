@@ -3,35 +3,28 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import ServerFlags
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 
 @command(
-    image="A target (its latest build), or any image reference.",
-    model="A recipe, a Hub id or a folder. Default: the model baked into the image, if any.",
+    "run",
     print="Print the settings instead of running them: podman, docker, compose or k8s.",
-    target="The target that an image from elsewhere is meant for.",
-    gpus="Devices such as 0,1. Default: those in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, else idle ones.",
     host="The address to listen on. Default: 127.0.0.1.",
     port="The port to listen on. Default: 8000.",
     host_network="Use the host's network instead of publishing a port.",
-    force="Start the server although the preflight foresees a failure.",
     repo="With --print: name the image by its digest in this repository.",
     claim="With --print k8s: the PersistentVolumeClaim that holds the Hub cache.",
 )
 def serve(
     ws: Workspace,
-    image: str = "",
-    model: str = "",
+    server: ServerFlags,
     print: str = "",
-    target: str = "",
-    gpus: str = "",
     host: str = "",
     port: str = "",
     host_network: bool = False,
-    force: bool = False,
     repo: str = "",
     claim: str = "",
 ) -> Outcome:
@@ -39,13 +32,17 @@ def serve(
 
     The server runs until Ctrl-C. If it stops by itself, its log is kept and the root cause is shown.
     Where VLLM_API_KEY is set, clients must give that key.
+
+        drydock serve --image cuda-a100 --model smollm2
+        drydock serve --image cuda-a100 --model smollm2 --print podman
     """
     from drydock.errors import InputError
     from drydock.serving import printing
     from drydock.serving import serve as run
     from drydock.serving.options import ServeOptions, parse_address
 
-    options = ServeOptions(image, model, target, gpus, parse_address(host, port), host_network, force)
+    address = parse_address(host, port)
+    options = ServeOptions(server.image, server.model, server.target, server.gpus, address, host_network, server.force)
     if not print:
         if repo or claim:
             raise InputError("--repo and --claim go with --print.")

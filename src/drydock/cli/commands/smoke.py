@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import ServerFlags
 
 if TYPE_CHECKING:
     from drydock.smoke.run import SmokeRun
@@ -12,12 +13,8 @@ if TYPE_CHECKING:
 
 
 @command(
-    image="A target (its latest build), or any image reference.",
-    model="A recipe, a Hub id or a folder. Default: the model baked into the image, if any.",
-    target="The target that an image from elsewhere is meant for.",
-    gpus="Devices such as 0,1. Default: those in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, else idle ones.",
+    "run",
     require_hardware="Exit with 3 where the devices are missing, instead of skipping the live cases.",
-    force="Start the server although the preflight foresees a failure.",
     only="Run just these checks, as a comma list. The result is not recorded.",
     junit="Write JUnit XML to this file.",
     logs="The folder for the logs. Default: one under manifests/logs.",
@@ -27,12 +24,8 @@ if TYPE_CHECKING:
 )
 def smoke(
     ws: Workspace,
-    image: str = "",
-    model: str = "",
-    target: str = "",
-    gpus: str = "",
+    server: ServerFlags,
     require_hardware: bool = False,
-    force: bool = False,
     only: str = "",
     junit: str = "",
     logs: str = "",
@@ -45,17 +38,20 @@ def smoke(
     The level is `checked` when all that needs no accelerator passed, and `served` when a real model also
     answered correctly on the target's hardware. A failed check exits with 1. A fault of this host exits
     with 3 and is not recorded.
+
+        drydock smoke --image cuda-a100 --model smollm2
+        drydock smoke --image vllm/vllm-openai:v0.19.1 --target cuda-a100
     """
     from drydock.smoke import reports
     from drydock.smoke.run import SmokeOptions, run_smoke
     from drydock.util import disk
 
     options = SmokeOptions(
-        model=model,
-        target=target,
-        gpus=gpus,
+        model=server.model,
+        target=server.target,
+        gpus=server.gpus,
         require_hardware=require_hardware,
-        force=force,
+        force=server.force,
         only=frozenset(name.strip() for name in only.split(",") if name.strip()),
         logs=Path(logs).expanduser().absolute() if logs else None,
         attach=attach,
@@ -64,7 +60,7 @@ def smoke(
     )
     if junit:
         Path(junit).unlink(missing_ok=True)  # An earlier run's report must not outlive a run that ends early.
-    run = run_smoke(ws, image, options)
+    run = run_smoke(ws, server.image, options)
     if junit:
         disk.write_text(Path(junit), reports.junit(run.result, run.reproduce))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):

@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 
-@command(uses_cache=False)
+@command("project", uses_cache=False)
 def targets(ws: Workspace) -> Outcome:
     """List this project's targets, with their pins and whether each lock is current.
 
     A target that is not locked gets its lock on the first `lock` or `build`. Needs no network and no engine.
+
+        drydock targets
     """
     from drydock.cli.terminal import table
     from drydock.lock import lock_state, visible_pins

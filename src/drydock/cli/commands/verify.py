@@ -15,6 +15,8 @@ _ISSUER = "The OIDC issuer of that identity (DRYDOCK_TRUST_ISSUER)."
 
 
 @command(
+    "release",
+    aliases={"trust_key": "key", "trust_identity": "identity", "trust_issuer": "issuer"},
     image=_PUBLISHED,
     repo=_REPO,
     key=_TRUST_KEY,
@@ -36,6 +38,8 @@ def verify(
     """Check a published image: its digest, its evidence and, given a key or identity, its signatures.
 
     It works from the registry alone, writes nothing, and exits 1 if a check fails.
+
+        drydock verify --image ghcr.io/acme/vllm:cuda-a100 --trust-key release.pub
     """
     from drydock.attachments.signing import trust_from
     from drydock.cli.terminal import table

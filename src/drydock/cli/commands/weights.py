@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 @command(
+    "run",
     model="A recipe's name, a Hub id (or id@revision, or its URL), or a folder.",
     rehash="Hash every file again, even those that passed before and have not changed.",
     push="Also publish the model to this repository, as an image that Kubernetes can mount as a volume.",
@@ -27,6 +28,8 @@ def weights(
     """Download a model into the Hub cache, and verify it.
 
     Takes only the files that vLLM reads, reuses what `hf download` fetched, and resumes an interrupted download.
+
+        drydock weights --model smollm2
     """
     from drydock.weights import ensure_weights, push_weights
 

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 
 @command(
+    "build",
     target="A target's name, a comma list or `all`.",
     vllm_repo="Build vLLM from this git repository, in place of what the target says.",
     vllm_ref="The branch, tag or commit to build. Default: the repository's HEAD.",
@@ -31,6 +32,8 @@ def wheel(
 
     Each is built in a container, against the locked torch and for the target's architectures. `build` does
     this too when it must; use `wheel --out DIR` to compile on one machine and `build --wheel DIR` on another.
+
+        drydock wheel --target tpu --out wheels
     """
     from pathlib import Path
 
