@@ -40,6 +40,15 @@ def _variable_name(word: str) -> str:
     return f"DRYDOCK_{re.sub(r'[^A-Z0-9]', '_', word.upper())}"
 
 
+def user_path(text: str | Path) -> Path:
+    """A path as a person wrote it, which may start with `~` or `~name`."""
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        message = f"{text} starts with {Path(text).parts[0]}, but this host knows no such home folder."
+        raise InputError(message, "Correct the user's name, or write the path in full.") from None
+
+
 def index_variable(index: str) -> str:
     return _variable_name(f"index_{index}")
 
@@ -131,7 +140,7 @@ class Settings:
     @property
     def cache_folder(self) -> Path:
         caches = Path(self.variables.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return Path(self.cache or caches / "drydock").expanduser().absolute()
+        return user_path(self.cache or caches / "drydock").absolute()
 
     def index_url(self, index: str) -> str:
         return self.variables.get(index_variable(index), "")

@@ -27,7 +27,7 @@ def _task(command: Command) -> Task[Any]:
     defaults = {name: str(flag.default) if type(flag.default) is int else flag.default for name, flag in named.items()}
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(name, kind, default=default) for name, default in defaults.items()]
-    body.__dict__["__signature__"] = inspect.Signature([inspect.Parameter("context", kind), *parameters])
+    body.__dict__["__signature__"] = inspect.Signature([inspect.Parameter("_", kind), *parameters])
     body.__name__, body.__doc__ = command.body.__name__, command.body.__doc__
     helps = {name: flag.help for name, flag in named.items()}
     return Task(body, help=helps, auto_shortflags=False, iterable=[name for name in named if named[name].repeats])

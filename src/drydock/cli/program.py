@@ -57,5 +57,7 @@ def _ask_invoke(words: list[str]) -> int:
     class OwnConfig(Config):
         prefix = "drydock_invoke"  # Keeps a user's invoke.yaml, and DRYDOCK_* itself, out of invoke's settings.
 
-    Program(binary="drydock", namespace=cli.namespace, version=__version__, config_class=OwnConfig).run(["", *words])
+    Program(binary="drydock", namespace=cli.namespace, version=__version__, config_class=OwnConfig).run(
+        ["drydock", *words]
+    )
     return 0

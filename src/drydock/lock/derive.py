@@ -9,6 +9,7 @@ from drydock.project.build_info import BuiltWheel
 from drydock.project.lock_file import Lock
 from drydock.project.source import Source
 from drydock.project.target import Target
+from drydock.settings import user_path
 from drydock.sources import compile, content, inputs, wheels
 from drydock.util import files, git
 from drydock.workspace import Workspace
@@ -31,7 +32,7 @@ def derive(
     if network and not (repository or ref):
         raise InputError("--source-network goes with --vllm-repo.", "In a target file, write network = true.")
     if wheel:
-        return _with_wheels(ws, target, Path(wheel).expanduser())
+        return _with_wheels(ws, target, user_path(wheel))
     if repository or ref:
         return _relocked(ws, target, {target.vllm_package: _fork(target, repository, ref, network)})
     return target, resolver.ensure_lock(ws, target)
@@ -41,7 +42,7 @@ def _fork(target: Target, repository: str, ref: str, network: bool) -> Source:
     """The code changes. How the target builds it, with which patches and environment, stays."""
     own = target.sources.get(target.vllm_package)
     if repository and git.is_local(repository) and not repository.startswith("file://"):
-        repository = str(Path(repository).expanduser().absolute())
+        repository = str(user_path(repository).absolute())
     if not (repository := repository or (own and own.git) or ""):
         raise InputError(f"--vllm-ref needs --vllm-repo: {target.name} does not build vLLM from git.")
     kept = own.model_dump(exclude=_OF_THE_CODE, exclude_defaults=True) if own else {}

@@ -9,6 +9,7 @@ from drydock.project.lock_file import Lock
 from drydock.project.recipe import Recipe, split_hub_name
 from drydock.project.target import Target
 from drydock.schema import package_name, rekey
+from drydock.settings import user_path
 from drydock.util import files
 
 _BY_PACKAGE = ("pins", "overrides", "sources")
@@ -102,7 +103,7 @@ class Project:
             raise InputError("Name a model with --model: a recipe, a Hub id or a folder.")
         if text in self.recipe_names():
             return ModelChoice(self.recipe(text))
-        if (folder := Path(text).expanduser()).is_dir():
+        if (folder := user_path(text)).is_dir():
             folder = folder.resolve()
             return ModelChoice(Recipe(name="local", repository="local"), folder)
         if "/" not in text:

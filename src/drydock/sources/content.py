@@ -11,6 +11,7 @@ from drydock.indexes import fetch
 from drydock.project.source import Content, Source, is_url
 from drydock.project.target import Target
 from drydock.schema import fingerprint
+from drydock.settings import user_path
 from drydock.sources import inputs
 from drydock.util import disk, files, git
 from drydock.workspace import Workspace
@@ -21,7 +22,7 @@ MAX_UNPACKED_BYTES = 32 * 1024**3
 def mirror_of(ws: Workspace, source: Source) -> git.Mirror:
     url = source.place
     if git.is_local(url) and not url.startswith("file://"):
-        url = str((ws.project.root / Path(url).expanduser()).resolve())
+        url = str((ws.project.root / user_path(url)).resolve())
     return git.Mirror(ws.cache, ws.settings, url)
 
 

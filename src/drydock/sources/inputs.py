@@ -11,6 +11,7 @@ from drydock.project.target import Target
 from drydock.runtime.context import own_files
 from drydock.runtime.render import render
 from drydock.schema import fingerprint
+from drydock.settings import user_path
 from drydock.util import disk, git
 from drydock.workspace import Workspace
 
@@ -47,7 +48,7 @@ def wheel_key(ws: Workspace, target: Target, lock: Lock, locked: LockedSource) -
 
 
 def local_path(ws: Workspace, name: str, key: str, text: str, *, folder: bool = False) -> Path:
-    path = ws.project.root / Path(text).expanduser()
+    path = ws.project.root / user_path(text)
     if not (path.is_dir() if folder else path.is_file()):
         kind = "folder" if folder else "file"
         raise InputError(f"sources.{name}.{key}: there is no {kind} {path}.", "Paths are relative to the project.")

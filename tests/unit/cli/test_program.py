@@ -37,6 +37,24 @@ def test_bad_input_is_status_2_with_no_traceback(drydock, words, said):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "targets --cache",
+        "diagnose --log",
+        "fit --gpu h100-80gb --model",
+        "smoke --image tiny --logs",
+        "smoke --image tiny --junit",
+        "build --target tiny --wheel",
+        "render --target tiny --context",
+    ],
+)
+def test_the_home_of_an_unknown_user_is_bad_input(drydock, words):
+    drydock.write("images/tiny/target.toml", TARGET)
+    said = drydock(*words.split(), "~nouser/x", env=NO_ENGINE, status=2).stderr
+    assert "~nouser/x starts with ~nouser, but this host knows no such home folder" in said
+
+
 def test_an_error_is_json_too_and_a_traceback_comes_when_asked(drydock):
     done = drydock("build", "--json", "--traceback", status=2)
     assert json.loads(done.stdout)["error"]["exit_code"] == 2

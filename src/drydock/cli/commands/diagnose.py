@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.errors import InputError
+from drydock.settings import user_path
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -41,7 +41,7 @@ def diagnose(ws: Workspace, log: str = "", container: str = "") -> Outcome:
             ws.report.info("Paste the log, then press Ctrl-D.")
         findings = diagnose_stream(sys.stdin.buffer)
     else:
-        findings = diagnose_file(Path(log).expanduser(), allow_empty=False)
+        findings = diagnose_file(user_path(log), allow_empty=False)
     told = [f"{'Also' if index else 'Root cause'}: {finding.describe()}" for index, finding in enumerate(findings)]
     show = "\n\n".join(told) or "No fault found in this log."
     return Outcome({"findings": [asdict(finding) for finding in findings]}, [show], exit_code=int(bool(findings)))

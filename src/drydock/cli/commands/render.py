@@ -1,10 +1,10 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.errors import InputError
+from drydock.settings import user_path
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -37,7 +37,7 @@ def render(ws: Workspace, target: str = "", check: bool = False, context: str = 
         if check or len(targets) > 1:
             raise InputError("--context takes one target, and no --check.")
         with ws.using_cache():
-            write_context(ws.with_flags(base=base), targets[0], Path(context).absolute())
+            write_context(ws.with_flags(base=base), targets[0], user_path(context).absolute())
         return Outcome({"context": context}, [f"Wrote a build context to {context}"])
     if base:
         raise InputError("--base goes with --context.", "To change the Containerfile's base, edit target.toml.")

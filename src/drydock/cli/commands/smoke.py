@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import ServerFlags
+from drydock.settings import user_path
 
 if TYPE_CHECKING:
     from drydock.smoke.run import SmokeRun
@@ -53,16 +54,16 @@ def smoke(
         require_hardware=require_hardware,
         force=server.force,
         only=frozenset(name.strip() for name in only.split(",") if name.strip()),
-        logs=Path(logs).expanduser().absolute() if logs else None,
+        logs=user_path(logs).absolute() if logs else None,
         attach=attach,
         key=key,
         keyless=keyless,
     )
     if junit:
-        Path(junit).unlink(missing_ok=True)  # An earlier run's report must not outlive a run that ends early.
+        user_path(junit).unlink(missing_ok=True)  # An earlier run's report must not outlive a run that ends early.
     run = run_smoke(ws, server.image, options)
     if junit:
-        disk.write_text(Path(junit), reports.junit(run.result, run.reproduce))
+        disk.write_text(user_path(junit), reports.junit(run.result, run.reproduce))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("a", encoding="utf-8") as file:
             file.write(reports.markdown(run.result, run.reproduce))

@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.settings import user_path
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -35,7 +36,6 @@ def wheel(
 
         drydock wheel --target tpu --out wheels
     """
-    from pathlib import Path
 
     from drydock import sources
     from drydock.lock.derive import derive
@@ -54,7 +54,7 @@ def wheel(
         built = sources.build_sources(ws, chosen, lock)
         paths = [ws.cache.files.path(each.sha256) for each in built]
         if out:
-            folder = Path(out).expanduser().absolute() / (chosen.name if len(targets) > 1 else "")
+            folder = user_path(out).absolute() / (chosen.name if len(targets) > 1 else "")
             paths = sources.export_wheels(ws, built, folder)
         for each, path in zip(built, paths, strict=True):
             rows.append({"target": chosen.name, **each.model_dump(), "path": str(path)})

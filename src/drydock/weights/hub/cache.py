@@ -10,6 +10,7 @@ from filelock import FileLock
 from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError
 
+from drydock.settings import user_path
 from drydock.util import disk
 from drydock.weights.hub.listing import COMMIT, HubFile, Listing, stays_inside
 
@@ -21,7 +22,7 @@ class HubCache:
 
     @classmethod
     def of_user(cls, repository: str) -> Self:
-        return cls(Path(constants.HF_HUB_CACHE).expanduser().resolve(), repository)
+        return cls(user_path(constants.HF_HUB_CACHE).resolve(), repository)
 
     @property
     def folder(self) -> Path:
