@@ -3,11 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from drydock.util.redaction import mask
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SECRET = re.compile(
-    r"\b(?:hf_|gh[pousr]_|sk-)[A-Za-z0-9]{20,}|(?<=://)[^/\s@]+(?=@)|(?<=Bearer )[\w.~+/=-]{8,}"
-    r"|(?P<name>(?i:token|password|secret|signature|api[-_]key)(?:=|['\"]: \[?| (?=\S*\d))['\"]?)[^\s'\"&,]{8,}"
-)
 
 
 @dataclass(frozen=True)
@@ -32,4 +30,4 @@ class Finding:
 
 def printable(text: str) -> str:
     """Text from a log, fit for a terminal and for published evidence."""
-    return _SECRET.sub(lambda secret: f"{secret['name'] or ''}***", _CONTROL.sub(" ", text))
+    return mask(_CONTROL.sub(" ", text))

@@ -9,7 +9,8 @@ from rattler import exceptions
 from rattler.networking import AddHeadersMiddleware, Client
 
 from drydock.errors import CheckError, InputError
-from drydock.util.download import Web, shown
+from drydock.util.download import Web
+from drydock.util.redaction import public_url
 from drydock.util.retries import TransientError
 
 _READ_FACTOR = 10
@@ -44,14 +45,14 @@ def solve(
             return asyncio.run(solving)
         except exceptions.GatewayError as error:
             channel.size(f"{site.url}noarch/repodata.json")  # Names a refused login or certificate, if that is it.
-            raise TransientError(str(error).replace(site.url, shown(site.url)).splitlines()[0]) from None
+            raise TransientError(str(error).replace(site.url, public_url(site.url)).splitlines()[0]) from None
 
     try:
-        return retries.retry(attempt, shown(site.url), "read the conda channel", channel.report.warn)
+        return retries.retry(attempt, public_url(site.url), "read the conda channel", channel.report.warn)
     except exceptions.InvalidMatchSpecError as error:
         raise InputError(f"One of {', '.join(specs)} is not a conda requirement: {error}.") from None
     except exceptions.SolverError as error:
         fix = "Check the target's python, cuda.version and as_of."
         raise CheckError(
-            f"{shown(site.url)} can't supply {', '.join(specs)} for {subdir}:\n{error}".strip(), fix
+            f"{public_url(site.url)} can't supply {', '.join(specs)} for {subdir}:\n{error}".strip(), fix
         ) from None

@@ -14,7 +14,8 @@ from urllib.parse import unquote, urljoin
 from drydock.errors import HostError
 from drydock.settings import index_variable
 from drydock.util import disk
-from drydock.util.download import NoRangesError, NotFoundError, Page, Web, shown
+from drydock.util.download import NoRangesError, NotFoundError, Page, Web
+from drydock.util.redaction import public_url
 from drydock.util.retries import RefusedError
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
@@ -45,7 +46,7 @@ class PackageIndex:
         self._hashed: dict[Link, str] = {}
 
     def __str__(self) -> str:
-        return f"the {self.name} index ({shown(self.web.site.url)})"
+        return f"the {self.name} index ({public_url(self.web.site.url)})"
 
     def links(self, package: str) -> list[Link]:
         """Every file of a package. None at all if the index doesn't know it."""
@@ -117,7 +118,9 @@ def read_links(page: Page) -> list[Link]:
         anchors.feed(page.content.decode(errors="replace"))
         return [_link(anchors.base, entry) for entry in anchors.entries]
     except (ValueError, LookupError, TypeError, AttributeError, AssertionError, RecursionError):
-        raise HostError(f"{shown(page.url)} is not a page of a package index.", "Check the index's address.") from None
+        raise HostError(
+            f"{public_url(page.url)} is not a page of a package index.", "Check the index's address."
+        ) from None
 
 
 def _link(page: str, entry: dict[str, Any]) -> Link:

@@ -1,11 +1,13 @@
 """A smoke result. It speaks of one digest, never of a tag."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from drydock.schema import Digest, Record, RecordDocument, Sha256
+from drydock.util.redaction import Masked
 
 Status = Literal["pass", "warn", "fail", "skip"]
 Cause = Literal["image", "host", "interrupted"]
@@ -15,14 +17,18 @@ Level = Literal["failed", "checked", "served"]
 class Check(Record):
     name: str
     status: Status
-    detail: str = ""
-    fix: str = ""
+    detail: Masked = ""
+    fix: Masked = ""
     seconds: float = 0
     cause: SkipJsonSchema[Cause] = Field(default="image", exclude=True)
     """What a bad status is put down to. `interrupted` is a probe that ended early, for a reason not yet known.
 
     It steers the run that made the check and is not recorded, since evidence speaks only of the image.
     """
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """pydantic would take the new text unchecked, and so unmasked."""
+        return self.model_validate(dict(self) | dict(update or {}))
 
 
 class ModelUsed(Record):

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from drydock.errors import suggest
 from drydock.hardware.devices import devices
-from drydock.schema import Document, Environment, Family, Line, Model, Name, fingerprint, keyed_by
+from drydock.schema import Document, Family, Line, Model, Name, fingerprint, keyed_by
+from drydock.util.redaction import PublicEnvironment
 
 Modality = Literal["image", "audio"]
 
@@ -66,22 +67,14 @@ def _flag_values(flags: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return flags
 
 
-def _no_secret(env: dict[str, str]) -> dict[str, str]:
-    for name in env:
-        if re.search(r"(^|_)(TOKEN|PASSWORD|SECRET|API_KEY|ACCESS_KEY)$", name):
-            raise ValueError(f"{name} is a secret, and a recipe's environment shows in command lines. Remove it")
-    return env
-
-
 Flags = Annotated[dict[str, JsonValue], keyed_by(_flag_name), AfterValidator(_flag_values)]
-OpenEnvironment = Annotated[Environment, AfterValidator(_no_secret)]
 
 
 class Serving(Model):
     """What to give vLLM."""
 
     serve: Flags = {}
-    env: OpenEnvironment = {}
+    env: PublicEnvironment = {}
 
     def arguments(self) -> list[str]:
         """`true` is a bare flag, `false` leaves it out, a list is several values and a table is JSON."""
@@ -126,7 +119,7 @@ class Recipe(Document):
     repository: Annotated[str, AfterValidator(_repository)]
     revision: Line = "main"
     serve: Flags = {}
-    env: OpenEnvironment = {}
+    env: PublicEnvironment = {}
     hardware: dict[Name, Serving] = {}
     """Overrides, by accelerator family (`tpu`) or by device (`a100-80gb`)."""
     modalities: list[Modality] = []

@@ -20,7 +20,7 @@ from drydock.schema import (
     Sha256,
     matching,
 )
-from drydock.util.redaction import PublicEnvironment, holds_login
+from drydock.util.redaction import PublicEnvironment, holds_credentials
 
 Kind = Literal["git", "sdist", "archive", "path", "wheel"]
 KINDS: tuple[Kind, ...] = ("git", "sdist", "archive", "path", "wheel")
@@ -39,7 +39,7 @@ def _without_secret(place: str) -> str:
     if "://" not in place:
         return place
     try:
-        has_login = holds_login(place)
+        has_login = holds_credentials(place)
     except ValueError:
         raise ValueError("this is not a valid URL") from None
     if has_login:

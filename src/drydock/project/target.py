@@ -12,7 +12,7 @@ from drydock.project.package import DEFAULT_INDEX, RequirementText
 from drydock.project.package import ExactVersion as ExactVersion
 from drydock.project.source import Source
 from drydock.schema import Document, Family, Line, Model, Name, PackageName, Quoted, keyed_by, matching, package_name
-from drydock.util.redaction import PublicEnvironment, holds_login
+from drydock.util.redaction import PublicEnvironment, holds_credentials
 
 DEFAULT_BASE = "docker.io/library/debian:12-slim"
 DEEP_GEMM = "deep-gemm"
@@ -31,7 +31,7 @@ def _package_pattern(text: str) -> str:
 
 
 def _index_url(url: str) -> str:
-    if re.search(r"://[^?#]*@", url) or holds_login(url):
+    if re.search(r"://[^?#]*@", url) or holds_credentials(url):
         raise ValueError(
             "this address holds a login, which would be copied into the image. "
             "Leave it out, and set DRYDOCK_INDEX_<NAME>_USERNAME and _PASSWORD, or use ~/.netrc"

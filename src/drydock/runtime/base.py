@@ -13,7 +13,7 @@ from drydock.runtime.render import base_reference
 from drydock.schema import Model, fingerprint
 from drydock.settings import Settings
 from drydock.util import files, process
-from drydock.util.redaction import holds_login
+from drydock.util.redaction import holds_credentials
 from drydock.workspace import Workspace
 
 SUITE = "bookworm"
@@ -78,7 +78,7 @@ def check_platform(ws: Workspace, target: Target) -> None:
 
 def bootstrap(ws: Workspace, mirror: str = "", platform: str = "") -> str:
     """Make a minimal Debian from the package archive alone, and import it into the engine."""
-    if holds_login(mirror):
+    if holds_credentials(mirror):
         raise InputError("The mirror's address holds a login, which would end up in the image.", "Use one without.")
     if mirror:
         ws.report.warn("With a mirror, only the main suite is used: the base gets no fixes between point releases.")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from drydock.engine import RunSpec
-from drydock.probes import leaks, static
+from drydock.probes import secret_rules, static
 from drydock.probes.installed import listed
 from drydock.probes.messages import LeaksSettings, StaticSettings
 from drydock.project.evidence import Check
@@ -69,7 +69,7 @@ def _secrets(ws: Workspace, subject: Subject) -> Check:
     texts = {f"the variable {name}": f"{name}={value}" for name, value in env.items()}
     texts |= {f"the label {name}": value for name, value in (image.inspected.config.get("Labels") or {}).items()}
     texts["the history"] = history
-    found = [f"{kind} in {place}" for place, text in texts.items() for kind in leaks.secrets_in_command(text)]
+    found = [f"{kind} in {place}" for place, text in texts.items() for kind in secret_rules.secrets_in_command(text)]
     homes = ["/root", "/home", *(env[name] for name in ("HOME", "HF_HOME") if env.get(name))]
     # As root, since whoever pulls the image can read every home in it.
     spec = replace(subject.offline(ws.engine), user="0:0")

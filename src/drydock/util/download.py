@@ -23,6 +23,7 @@ from drydock.util import disk
 from drydock.util.cache import Cache
 from drydock.util.parallel import Position
 from drydock.util.progress import Reporter
+from drydock.util.redaction import public_url
 from drydock.util.retries import RefusedError, RetryPolicy, TransientError, describe, tls_failure
 
 MAX_PAGE_BYTES = 256 * 1024 * 1024
@@ -91,7 +92,7 @@ class Web:
                 for chunk in response.iter_bytes():
                     content += chunk
                     if len(content) > MAX_PAGE_BYTES:
-                        raise HostError(f"{shown(url)} is larger than the limit of {MAX_PAGE_BYTES >> 20} MiB.")
+                        raise HostError(f"{public_url(url)} is larger than the limit of {MAX_PAGE_BYTES >> 20} MiB.")
                 return Page(str(response.url), response.headers.get("Content-Type", ""), bytes(content))
 
         return self._retry("read", url, attempt)
@@ -135,7 +136,7 @@ class Web:
                     return found
             partial.unlink()
         raise CheckError(
-            f"{shown(url)} has the wrong hash: expected sha256 {sha256}, got {found}. It was not kept.",
+            f"{public_url(url)} has the wrong hash: expected sha256 {sha256}, got {found}. It was not kept.",
             "The server or a mirror holds a damaged or replaced file. Try another mirror, or tell its owner.",
         )
 
@@ -169,24 +170,19 @@ class Web:
                 if status >= 300 and status != 416:
                     kind = NotFoundError if status in (404, 410) else RefusedError
                     fix = f"It may need a login. {self.site.login_fix}" if status in (401, 403) else ""
-                    raise kind(f"{shown(url)} answered {said}.", fix, status)
+                    raise kind(f"{public_url(url)} answered {said}.", fix, status)
                 yield response
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
-            raise HostError(f"{shown(url)} is not an http or https address.") from None
+            raise HostError(f"{public_url(url)} is not an http or https address.") from None
         except httpx2.ConnectError as error:
             if isinstance(tls_failure(error), ssl.SSLCertVerificationError):
                 fix = "Set SSL_CERT_FILE to a bundle that holds your company's certificate authority."
-                raise HostError(f"Can't trust {shown(url)}: {describe(error)}.", fix) from None
+                raise HostError(f"Can't trust {public_url(url)}: {describe(error)}.", fix) from None
             raise
 
     def _retry(self, verb: str, url: str, action: Callable[[], T]) -> T:
-        parts = urlsplit(shown(url))
+        parts = urlsplit(public_url(url))
         return self.retries.retry(action, parts.netloc, f"{verb} {parts.path}", self.report.warn)
-
-
-def shown(url: str) -> str:
-    """An address without what may be secret in it: the login, the query and a conda token."""
-    return re.sub(r"/t/[^/]+/", "/t/****/", re.sub(r"(?<=//)[^/]*@|[?#].*", "", url))
 
 
 def _start_of(response: httpx2.Response) -> int | None:

@@ -14,6 +14,7 @@ from drydock.errors import HostError, InputError, suggest
 from drydock.settings import Settings
 from drydock.util import process
 from drydock.util.cache import Cache
+from drydock.util.redaction import mask
 
 TOKEN = "DRYDOCK_GIT_TOKEN"
 NEAREST_TAGS = 5
@@ -63,10 +64,6 @@ def relative_url(parent: str, url: str) -> str:
     return parent + separator + url
 
 
-def _redacted(text: str) -> str:
-    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
-
-
 @dataclass(frozen=True)
 class Mirror:
     cache: Cache
@@ -88,7 +85,7 @@ class Mirror:
                 return self._obtain(folder, ref)
         known = {name.split("/", 2)[2] for name in names if re.fullmatch(r"refs/(heads|tags)/[^^]+", name)}
         hint = suggest(ref, known)
-        raise InputError(f"{_redacted(self.url)} has no branch or tag {ref!r}.", hint if len(hint) < 300 else "")
+        raise InputError(f"{mask(self.url)} has no branch or tag {ref!r}.", hint if len(hint) < 300 else "")
 
     def nearest_tags(self, commit: str) -> dict[str, str]:
         tags: dict[str, str] = {}
@@ -116,7 +113,7 @@ class Mirror:
         for path, url, wanted in _submodules(tree):
             address = relative_url(self.url, url)
             if address.startswith("-") or (is_local(address) and not is_local(self.url)):
-                raise InputError(f"The submodule {path} of {_redacted(self.url)} names a folder of this host.")
+                raise InputError(f"The submodule {path} of {mask(self.url)} names a folder of this host.")
             replace(self, url=address, named_url=self.named_url or self.url).check_out(wanted, {}, tree / path)
 
     @contextmanager
@@ -141,7 +138,7 @@ class Mirror:
     def _keep(self, folder: Path, name: str) -> str:
         if not (commit := _commit(folder, name)):
             fix = "If its history was rewritten, lock it again with --upgrade."
-            raise InputError(f"{_redacted(self.url)} has no commit {name}.", fix)
+            raise InputError(f"{mask(self.url)} has no commit {name}.", fix)
         _git(folder, "update-ref", _kept(commit), commit)
         return commit
 
@@ -167,7 +164,7 @@ class Mirror:
                 break
             time.sleep(pause)
         if done.returncode and check:
-            message = _redacted(f"Can't fetch {self.url}:\n{process.tail(done, 6)}")
+            message = mask(f"Can't fetch {self.url}:\n{process.tail(done, 6)}")
             if is_local(self.url):
                 raise InputError(message)
             raise HostError(message, f"Check the address. A private repository needs your git login, or {TOKEN}.")

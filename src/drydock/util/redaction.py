@@ -1,4 +1,4 @@
-"""Keeps secrets out of a target, which is copied into its image. No message here repeats a value."""
+"""Keeps secrets out of files that are published, and out of messages. `probes.secret_rules` says what one is."""
 
 import re
 from typing import Annotated
@@ -6,32 +6,52 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator
 
+from drydock.probes import secret_rules
 from drydock.schema import Environment
 
-_SECRET_NAME = re.compile(
-    r"(^|[_-])(token|secret|password|passwd|sig|signature|credentials?|(api|access|secret|private)_?key)$",
-    re.IGNORECASE,
+_URL_SIGNATURE = r"(?:sig|signature)"
+_AS_A_KEY = rf"(?:{secret_rules.NAME}|(?<![a-z]){_URL_SIGNATURE})(?:=|['\"]: \[?)"
+_AS_A_FLAG = rf"{secret_rules.NAME} (?=\S{{0,200}}\d)"
+_SECRET = re.compile(
+    "|".join(
+        [
+            # Over ssh a user's name is no secret. Over http it is often a token.
+            r"(?P<scheme>https?://)[^/\s]+(?=@)",
+            *secret_rules.KINDS.values(),
+            r"(?<=Bearer )[\w.~+/=-]{8,}",
+            rf"(?P<name>(?i:{_AS_A_KEY}|{_AS_A_FLAG})['\"]?)(?!/\w+/|[<$])[^\s'\"&,]{{8,}}",
+        ]
+    )
 )
-# A password in an address, and the prefixes that Hugging Face and GitHub give their tokens.
-_SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]*@|\b(hf|gh[pousr])_[A-Za-z0-9]{30,}|\bgithub_pat_\w{30,}")
 
 
-def holds_login(address: str) -> bool:
-    url = urlsplit(address)
-    in_query = any(_SECRET_NAME.search(key) for key, _ in parse_qsl(url.query))
-    # Over ssh a user's name is no secret. Over http it is often a token.
-    return bool(url.password or (url.username and url.scheme in ("http", "https")) or in_query)
+def mask(text: str) -> str:
+    return _SECRET.sub(lambda secret: f"{secret['scheme'] or secret['name'] or ''}***", text)
+
+
+def holds_credentials(url: str) -> bool:
+    parts = urlsplit(url)
+    keys = [key for key, _ in parse_qsl(parts.query)]
+    in_query = any(
+        secret_rules.is_secret_name(key) or re.search(rf"(?i)(^|[_-]){_URL_SIGNATURE}$", key) for key in keys
+    )
+    return bool(parts.password or (parts.username and parts.scheme in ("http", "https")) or in_query)
+
+
+def public_url(url: str) -> str:
+    """A URL without what may be secret in it: the credentials, the query and a conda token."""
+    return re.sub(r"/t/[^/]+/", "/t/****/", re.sub(r"(?<=//)[^/]*@|[?#].*", "", url))
 
 
 def _no_secrets(env: dict[str, str]) -> dict[str, str]:
     for name, value in env.items():
-        # A switch such as HF_HUB_DISABLE_IMPLICIT_TOKEN=1, or the path of a mounted file, gives nothing away.
-        harmless = value.lower() in ("", "0", "1", "true", "false") or ("CREDENTIALS" in name and value.startswith("/"))
-        if (_SECRET_NAME.search(name) and not harmless) or _SECRET_VALUE.search(value):
+        if secret_rules.is_secret(name, value):
             raise ValueError(
-                f"{name} looks like a secret, and would be copied into the image. Pass it when the container starts"
+                f"{name} looks like a secret, and what this file holds ends up in images and command lines. "
+                "Pass it when the container starts"
             )
     return env
 
 
 PublicEnvironment = Annotated[Environment, AfterValidator(_no_secrets)]
+Masked = Annotated[str, AfterValidator(mask)]

@@ -37,7 +37,7 @@ def test_a_byte_order_mark_and_crlf_keep_the_fingerprint(drydock, ws):
     [
         ("[serve]\nport = 8000", "drydock serve --port"),
         ('[serve]\napi-key = "k"', "holds no secret"),
-        ('[hardware.cuda.env]\nHF_TOKEN = "t"', "HF_TOKEN is a secret"),
+        ('[hardware.cuda.env]\nHF_TOKEN = "t"', "HF_TOKEN looks like a secret"),
         ("[serve]\ntensor-parallel-size = 0", "count of devices"),
         ('[serve]\nname = "a\\u0000"', "NUL"),
         ("[serve]\ntp = 2\ntensor_parallel_size = 4", "the same name"),

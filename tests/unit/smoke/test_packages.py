@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from drydock.probes import leaks
+from drydock.probes import secret_rules
 from drydock.project.target import Target
 from drydock.serving.image_under_test import Subject
 from drydock.smoke import packages
@@ -78,7 +78,7 @@ def test_flashinfer_packages_agree():
     [f"X={TOKEN}", "|1 NPM_TOKEN=s3cret /bin/sh -c x", "pip install -i https://me:s3cret@example.com/simple x"],
 )
 def test_a_secret_is_named_and_never_quoted(text):
-    (found,) = leaks.secrets_in_command(text)
+    (found,) = secret_rules.secrets_in_command(text)
     assert "s3cret" not in found
     assert TOKEN not in found
 
@@ -96,12 +96,12 @@ def test_a_secret_is_named_and_never_quoted(text):
     ],
 )
 def test_what_only_looks_like_a_secret(text):
-    assert leaks.secrets_in_command(text) == []
+    assert secret_rules.secrets_in_command(text) == []
 
 
 @given(st.text(), st.text())
 def test_a_token_is_found_in_any_text(before, after):
-    assert "a Hugging Face token" in leaks.secrets_in_command(f"{before} {TOKEN} {after}")
+    assert "a Hugging Face token" in secret_rules.secrets_in_command(f"{before} {TOKEN} {after}")
 
 
 def test_homes_are_searched_but_not_the_software_in_them(ws, tmp_path):
@@ -111,4 +111,8 @@ def test_homes_are_searched_but_not_the_software_in_them(ws, tmp_path):
     for name, text in {".ssh/id_ed25519": key, ".cache/huggingface/token": TOKEN, ".netrc": "password x"}.items():
         stack.write(f"../{name}", text)
     found = stack.probe("leaks", homes=[str(stack.root)]).found.secrets
-    assert sorted(text.partition(" in ")[0] for text in found) == ["a Hugging Face token", "a login", "a private key"]
+    assert sorted(text.partition(" in ")[0] for text in found) == [
+        "a Hugging Face token",
+        "a private key",
+        "credentials",
+    ]
