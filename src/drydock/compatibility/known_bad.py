@@ -4,17 +4,19 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Annotated, Literal, Self
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
+from drydock.compatibility.same_version import groups
 from drydock.hardware.accelerators import Accelerator
 from drydock.project.evidence import Check
-from drydock.project.recipe import Serving
+from drydock.project.recipe import Modality, Serving
 from drydock.project.target import Target
 from drydock.schema import Document, Family, Model, Name
 from drydock.util.files import load_data
@@ -32,10 +34,14 @@ class Situation:
     """Of packages, and of `python`, `cuda` (the image's) and `driver-cuda`."""
     architectures: Sequence[str] = ()
     devices: int = 1
+    """How many the flags use."""
+    devices_given: int = 0
     settings: Mapping[str, str] = field(default_factory=dict)
     """Flags, as `--name`, and environment variables."""
     model_types: Sequence[str] = ()
     modalities: frozenset[str] = frozenset()
+    config: Mapping[str, object] = field(default_factory=dict)
+    """The language model's part of config.json."""
 
     @classmethod
     def of(
@@ -64,7 +70,13 @@ class Situation:
         }
         architectures = [device.architecture for device in accelerators] or (target.architectures if target else [])
         settings = (target.env if target else {}) | serving.env | flags
-        return cls(_family(target, accelerators), known, architectures, settings=settings)
+        return cls(
+            _family(target, accelerators), known, architectures, devices_given=len(accelerators), settings=settings
+        )
+
+    def has_setting(self, name: str, wanted: Pattern) -> bool:
+        """A star in the name stands for any text."""
+        return any(fnmatchcase(each, name) and wanted.search(value) for each, value in self.settings.items())
 
     def version(self, name: str) -> Version | None:
         try:
@@ -85,13 +97,13 @@ class Rule(Model):
     plain_build: list[str] = []
     """Packages whose version has no local part, such as `+cu129`."""
     absent: list[str] = []
-    differ: list[str] = []
-    """Packages of which those installed are not all one version."""
-    differ_digits: Annotated[int, Field(gt=0)] | None = None
     architecture: Pattern | None = None
     least_devices: int = 0
+    spare_devices: bool = False
+    """The server is given more devices than its flags use."""
     model_type: Pattern | None = None
-    modality: Literal["image", "audio"] | None = None
+    config: dict[str, str] = {}
+    modality: Modality | None = None
     settings: dict[str, Pattern] = {}
     unless: dict[str, Pattern] = {}
     """Settings of which any one is a way round."""
@@ -110,32 +122,59 @@ class Rule(Model):
         for name in self.plain_build:
             yield (version := now.version(name)) and not version.local
         yield not any(name in now.versions for name in self.absent)
-        installed = [version for version in map(now.version, self.differ) if version]
-        digits = self.differ_digits
-        yield not self.differ or len({v.release[:digits] if digits else v.public for v in installed}) > 1
-        yield all(name in now.settings and wanted.search(now.settings[name]) for name, wanted in self.settings.items())
-        yield not any(name in now.settings and way.search(now.settings[name]) for name, way in self.unless.items())
+        yield not self.spare_devices or now.devices < now.devices_given
+        yield all(now.config.get(key) == value for key, value in self.config.items())
+        yield all(now.has_setting(name, wanted) for name, wanted in self.settings.items())
+        yield not any(now.has_setting(name, way) for name, way in self.unless.items())
+
+
+class KnownModel(Model):
+    """What the rules ask about a model, for when its config is not at hand."""
+
+    name: Pattern
+    model_type: str
+    modalities: list[Modality]
+    config: dict[str, str] = {}
 
 
 class _Rules(Document):
     rule: list[Rule]
+    model: list[KnownModel]
 
 
 @cache
+def _data() -> _Rules:
+    return load_data(_Rules, "known_bad.toml")
+
+
 def rules() -> list[Rule]:
-    return load_data(_Rules, "known_bad.toml").rule
+    return _data().rule
+
+
+def known_model(repository: str) -> KnownModel | None:
+    return next((model for model in _data().model if model.name.search(repository.lower())), None)
 
 
 def known_bad_checks(now: Situation) -> list[Check]:
-    checks = []
+    checks = list(_mismatches(now))
     for rule in (rule for rule in rules() if rule.applies(now)):
-        names = dict.fromkeys([*rule.versions, *rule.differ])
-        seen = ", ".join(f"{name} {now.versions[name]}" for name in names if name in now.versions)
+        seen = ", ".join(f"{name} {now.versions[name]}" for name in rule.versions)
         detail = f"{rule.detail} Found: {seen}." if seen else rule.detail
         checks.append(Check(name=f"known-bad-{rule.id}", status=rule.status, detail=detail, fix=rule.fix))
     if not checks and not now.version("vllm"):
         return [Check(name="known-bad", status="skip", detail="vLLM's version is unknown.")]
-    return checks or [Check(name="known-bad", status="pass", detail=f"None of {len(rules())} combinations applies.")]
+    count = len(rules()) + len(groups())
+    return checks or [Check(name="known-bad", status="pass", detail=f"None of {count} combinations applies.")]
+
+
+def _mismatches(now: Situation) -> Iterator[Check]:
+    for name, group in groups().items():
+        if not (detail := group.mismatch(now.versions)):
+            continue
+        name, certain = f"known-bad-{name}-mismatch", group.stops_the_server
+        if group.hidden_by and now.settings.get(group.hidden_by):
+            name, detail, certain = f"{name}-hidden", f"{detail} {group.hidden_by} only hides it.", False
+        yield Check(name=name, status="fail" if certain else "warn", detail=detail, fix=group.fix)
 
 
 def _family(target: Target | None, accelerators: Sequence[Accelerator]) -> Family:

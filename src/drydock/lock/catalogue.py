@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
+from drydock.compatibility.platform import cutoff, wheel_tags
 from drydock.errors import CheckError
 from drydock.indexes.simple import Link
 from drydock.indexes.target_indexes import Indexes
 from drydock.indexes.uv import Release
-from drydock.lock.platform import cutoff, wheel_tags
 from drydock.project.package import LockedWheel
 from drydock.project.target import Target
 from drydock.util import files

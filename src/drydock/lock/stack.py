@@ -10,12 +10,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from drydock.compatibility.same_version import groups
 from drydock.errors import CheckError
 from drydock.project.lock_file import Lock
 from drydock.project.package import ExactVersion
 from drydock.project.source import LockedSource
 from drydock.project.target import PackagePattern, Target
-from drydock.schema import Document, Line, Model
+from drydock.schema import Document, Line
 from drydock.util import files
 
 Fault = tuple[str, str]
@@ -24,18 +25,10 @@ Fault = tuple[str, str]
 _NAMES = {"cuda": "CUDA", "rocm": "ROCm", "tpu": "TPU", "cpu": "CPU"}
 
 
-class Together(Model):
-    packages: list[PackagePattern]
-    parts: int | None = None
-    why: Line
-    fix: Line
-
-
 class Knowledge(Document):
     cuda_dependencies: list[PackagePattern]
     deep_gemm_bundled_from: ExactVersion
     vllm_cuda_major: dict[Line, int]
-    together: list[Together]
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ def refuse_broken_stack(target: Target, lock: Lock, requires: Mapping[str, Seque
     builds |= {source.name: _source_build(target, source, known) for source in lock.sources}
     versions |= {source.name: Version(source.upstream_version) for source in lock.sources}
     faults = [
-        *_apart(versions, known),
+        *_apart(versions),
         *_wrong_family(target, versions, builds),
         *_mixed_cuda(target, versions, builds),
         *_no_deep_gemm(target, versions, known),
@@ -111,12 +104,9 @@ def _among(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _apart(versions: Mapping[str, Version], known: Knowledge) -> Iterator[Fault]:
-    for rule in known.together:
-        present = {name: version for name, version in versions.items() if _among(name, rule.packages)}
-        if len({it.release[: rule.parts] if rule.parts else Version(it.public) for it in present.values()}) > 1:
-            listed = ", ".join(f"{name} {version}" for name, version in present.items())
-            yield f"These must be one version: {listed}. {rule.why}", rule.fix
+def _apart(versions: Mapping[str, Version]) -> Iterator[Fault]:
+    texts = {name: str(version) for name, version in versions.items()}
+    return ((problem, group.fix) for group in groups().values() if (problem := group.mismatch(texts)))
 
 
 def _wrong_family(target: Target, versions: Mapping[str, Version], builds: Mapping[str, Build]) -> Iterator[Fault]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from drydock.compatibility.platform import CONDA_SUBDIRS, cutoff
 from drydock.errors import CheckError
 from drydock.indexes.target_indexes import conda_channel
-from drydock.lock.platform import CONDA_SUBDIRS, cutoff
 from drydock.project.lock_file import Lock
 from drydock.project.package import LockedConda, Prefix
 from drydock.project.target import Target

@@ -8,12 +8,12 @@ from email.parser import BytesHeaderParser
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from drydock.compatibility.platform import MACHINES
 from drydock.errors import CheckError, InputError, suggest
 from drydock.indexes import uv
 from drydock.indexes.target_indexes import Indexes
 from drydock.lock.catalogue import Catalogue
 from drydock.lock.explain import explain
-from drydock.lock.platform import MACHINES
 from drydock.project.lock_file import Lock
 from drydock.project.package import DEFAULT_INDEX, LockedWheel
 from drydock.project.source import LockedSource

@@ -19,6 +19,7 @@ from drydock.publish.locate import repository_from
 from drydock.publish.promote import PromoteOptions, promote
 from drydock.publish.push import attach_smoke, push
 from drydock.serving.placement import NoHardwareError, parse_gpus, place
+from drydock.serving.required_recipes import check_required_recipes
 from drydock.smoke.run import SmokeOptions, run_smoke
 from drydock.util.progress import human_size
 from drydock.weights import ensure_weights
@@ -90,6 +91,7 @@ class _Run:
 
     def finish(self) -> TargetRelease:
         try:
+            self._check_recipes()
             built = self._presumed_build() if self.options.dry_run else self._build()
             self.result.digest = built.digest if built else None
             progress = self._progress(built) if built else None
@@ -107,6 +109,16 @@ class _Run:
         self.result.steps.append(Step(self.step, status, detail))
         if not self.options.dry_run:
             self.ws.report.info(f"{self.target.name}: {self.step}: {status}: {detail}")
+
+    def _check_recipes(self) -> None:
+        """Before a long build. Whoever names other models or gives a reason is not relying on the target's recipes."""
+        overruled = self.options.models or self.options.building.model or self.options.promoting.reason
+        checks = check_required_recipes(self.ws, self.target)
+        if not overruled and (certain := [check for check in checks if check.status == "fail"]):
+            kind = InputError if any(check.name == "recipe" for check in certain) else CheckError
+            raise kind("\n".join(check.detail for check in certain), "\n".join(check.fix for check in certain))
+        for check in checks:
+            self.ws.report.warn(f"{self.target.name}: {check.detail} {check.fix}")
 
     def _build(self) -> BuildInfo:
         known = {each.digest for each in build_records.every(self.ws)}

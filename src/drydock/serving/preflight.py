@@ -43,7 +43,9 @@ def preflight(
         flags = Flags.of(serving.serve, now.settings)
         config = Config(read_json(folder / "config.json"), flags.hf_overrides)
         modalities = frozenset(filter(flags.takes, config.towers))
-        now = replace(now, devices=flags.devices, model_types=config.model_types, modalities=modalities)
+        now = replace(
+            now, devices=flags.devices, model_types=config.model_types, modalities=modalities, config=config.text
+        )
         fit = _check_fit(folder, config, flags, now, accelerators, version)
     except DrydockError as error:
         # vLLM reads more kinds of model and flag than `fit` does.

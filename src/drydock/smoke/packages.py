@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
+from drydock.compatibility.same_version import groups
 from drydock.probes.installed import listed
 from drydock.project.evidence import Check
 from drydock.serving.image_under_test import Subject
 
 _WORTH_NAMING = ("vllm", "torch", "transformers", "flashinfer", "deep-gemm", "triton", "jax", "libtpu", "tpu-inference")
 _LINUX = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
-_HIDES_MISMATCH = "FLASHINFER_DISABLE_VERSION_CHECK"
 
 
 def pins(subject: Subject) -> Check:
@@ -90,16 +90,14 @@ def _requirements(subject: Subject, name: str, extra: str) -> Iterator[Requireme
 
 
 def flashinfer(subject: Subject) -> Check | None:
-    family = ("flashinfer-python", "flashinfer-cubin", "flashinfer-jit-cache")
-    found = {name: version for name, version in subject.versions.items() if name.startswith(family)}
-    if not found:
+    name, group = "flashinfer-versions", groups()["flashinfer"]
+    if not (found := group.among(subject.versions)):
         return None
-    name, detail = "flashinfer-versions", ", ".join(f"{name} {version}" for name, version in found.items())
-    hidden = bool(subject.env.get(_HIDES_MISMATCH))
-    if len({canonicalize_version(version.partition("+")[0]) for version in found.values()}) > 1:
-        detail = f"These must be one version: {detail}." + (f" {_HIDES_MISMATCH} only hides it." if hidden else "")
-        return Check(name=name, status="fail", detail=detail, fix="Pin every flashinfer package to one version.")
+    hidden = bool(subject.env.get(group.hidden_by or ""))
+    if problem := group.mismatch(found):
+        detail = problem + (f" {group.hidden_by} only hides it." if hidden else "")
+        return Check(name=name, status="fail", detail=detail, fix=group.fix)
     if hidden:
-        detail = f"{_HIDES_MISMATCH} is set, and would hide a mismatch."
+        detail = f"{group.hidden_by} is set, and would hide a mismatch."
         return Check(name=name, status="fail" if subject.ours else "warn", detail=detail, fix="Remove that variable.")
-    return Check(name=name, status="pass", detail=detail)
+    return Check(name=name, status="pass", detail=", ".join(f"{package} {it}" for package, it in found.items()))

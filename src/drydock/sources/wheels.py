@@ -11,11 +11,12 @@ from pathlib import Path
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.tags import Tag, compatible_tags, cpython_tags
+from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 from pydantic import ValidationError
 
+from drydock.compatibility.platform import MACHINES, wheel_tags
 from drydock.errors import CheckError, InputError, suggest
 from drydock.project.lock_file import Lock
 from drydock.project.source import Provenance
@@ -23,7 +24,6 @@ from drydock.project.target import Target
 from drydock.util.files import MAX_JSON_BYTES
 
 PROVENANCE = "drydock.json"
-_MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def settle(texts: Iterable[str], lock: Lock, owner: str, extras: Iterable[str] =
         "implementation_name": "cpython",
         "implementation_version": lock.python,
         "os_name": "posix",
-        "platform_machine": _MACHINES[lock.platform],
+        "platform_machine": MACHINES[lock.platform],
         "platform_python_implementation": "CPython",
         "platform_release": "",
         "platform_system": "Linux",
@@ -103,13 +103,10 @@ def parse_name(filename: str) -> tuple[str, frozenset[Tag]]:
 
 
 def require_fit(filename: str, target: Target) -> None:
-    python = tuple(int(part) for part in target.python.split("."))
-    interpreter = f"cp{python[0]}{python[1]}"
-    usable = {*cpython_tags(python, [interpreter], ["any"]), *compatible_tags(python, interpreter, ["any"])}
-    platform = rf"any|(many)?linux\w*_{_MACHINES[target.platform]}"
     _, tags = parse_name(filename)
-    if not any(Tag(t.interpreter, t.abi, "any") in usable and re.fullmatch(platform, t.platform) for t in tags):
-        raise CheckError(f"{filename} does not run on {target.name}: Python {target.python} on {target.platform}.")
+    if tags.isdisjoint(wheel_tags(target)):
+        stack = f"Python {target.python} on {target.platform}, with glibc {target.glibc}"
+        raise CheckError(f"{filename} does not run on {target.name}: {stack}.")
 
 
 def read(path: Path, filename: str) -> tuple[Metadata, Provenance | None]:

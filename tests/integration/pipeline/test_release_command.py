@@ -34,6 +34,13 @@ def files_of(drydock):
     return {path: path.read_bytes() for path in drydock.folder.rglob("*") if path.is_file()}
 
 
+def test_a_recipe_that_must_fail_stops_a_release_before_the_build(project, registry):
+    project.write("models/good.toml", 'format = 1\nrepository = "acme/gemma-3n-tuned"\n')
+    words = ["release", "--target", "tiny", "--repo", made.new_repository(registry), "--dry-run"]
+    assert "The recipe good will fail" in project(*words, status=1).stderr
+    assert "The recipe good will fail" in project(*words, "--model", "bad").stderr
+
+
 def test_a_release_resumes_and_one_failure_stops_no_other(project, registry, hub):
     repo = made.new_repository(registry)
     project.write("images/broken/target.toml", 'format = 1\nextends = "tiny"\nrecipes = ["lost"]\n')

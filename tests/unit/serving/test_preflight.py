@@ -18,8 +18,8 @@ from tests.support.checkpoints import GEMMA4_31B, LLAMA_8B, LLAMA_70B, QWEN3_32B
 
 GIB = 2**30
 GEMMA_FLAGS = {"tensor-parallel-size": 2, "max-model-len": 4096, "gpu-memory-utilization": 0.85, "enforce-eager": True}
-FLASHINFER = {"vllm": "0.19.1", "flashinfer-python": "0.6.6", "flashinfer-jit-cache": "0.6.7+cu129"}
-UNCHECKED = {"FLASHINFER_DISABLE_VERSION_CHECK": "1"}
+EAGER = {"--enforce-eager": "true"}
+EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True", "--tensor-parallel-size": "2"}
 HOPPER = {"family": "cuda", "architectures": ["9.0"]}
 
 # For each rule: a situation in which it applies, then changes of which each one cures it.
@@ -53,13 +53,30 @@ CASES = {
         {"family": "cuda", "architectures": ["8.0"], "model_types": ["gemma4"]},
         [{"settings": {"--enforce-eager": "true"}}, HOPPER],
     ),
-    "flashinfer-mismatch": (
-        {"versions": FLASHINFER},
-        [{"versions": FLASHINFER | {"flashinfer-jit-cache": "0.6.6+cu129"}}],
+    "gemma4-a100-batch": (
+        {
+            **{"family": "cuda", "architectures": ["8.0"], "versions": {"vllm": "0.21.0"}, "settings": EAGER},
+            **{"model_types": ["gemma4"], "modalities": {"image"}, "config": {"use_bidirectional_attention": "vision"}},
+        },
+        [
+            *({"versions": {"vllm": version}} for version in ("0.19.1", "0.22.0")),
+            *({"config": {}}, {"modalities": set()}, {"settings": EAGER | {"--max-num-batched-tokens": "4096"}}),
+        ],
     ),
-    "flashinfer-mismatch-hidden": ({"versions": FLASHINFER, "settings": UNCHECKED}, [{"versions": {"vllm": "0.19.1"}}]),
+    "expandable-segments": (
+        {"settings": EXPANDABLE},
+        [{"settings": EXPANDABLE | cure} for cure in (EAGER, {"--tensor-parallel-size": "1"})],
+    ),
+    "tpu-gemma3-image": (
+        {"family": "tpu", "versions": {"vllm": "0.11.0"}, "model_types": ["gemma3"], "modalities": {"image"}},
+        [{"modalities": set()}, {"family": "cuda"}],
+    ),
+    "tpu-spare-chips": (
+        {"family": "tpu", "versions": {"torch-xla": "2.8.0"}, "devices": 4, "devices_given": 8},
+        [{"devices": 8}, {"devices": 1}, {"devices_given": 0}, {"versions": {"tpu-inference": "0.32.0"}}],
+    ),
     "cuda13-wheel": (
-        {"family": "cuda", "versions": {"vllm": "0.32.0", "cuda": "12.9"}},
+        {"family": "cuda", "versions": {"vllm": "0.20.0", "cuda": "12.9"}},
         [{"versions": {"vllm": "0.32.0+cu129", "cuda": "12.9"}}, {"versions": {"vllm": "0.32.0", "cuda": "13.0"}}],
     ),
     "fastapi-500": (
@@ -71,10 +88,6 @@ CASES = {
         [{"versions": {"vllm": "0.11.0", "transformers": "4.57.1"}}],
     ),
     "rocm-python": ({"family": "rocm", "versions": {"python": "3.11"}}, [{"versions": {"python": "3.12"}}]),
-    "torch-xla-mismatch": (
-        {"versions": {"torch": "2.16.0", "torch-xla": "2.8.0"}},
-        [{"versions": {"torch": "2.8.0+cpu", "torch-xla": "2.8.1"}}],
-    ),
     "torch-xla-removed": (
         {"family": "tpu", "versions": {"vllm": "0.14.0", "torch-xla": "2.8.0"}},
         [{"versions": {"vllm": "0.14.0", "torch-xla": "2.8.0", "tpu-inference": "0.14.0"}}],
@@ -121,6 +134,15 @@ def test_each_rule_applies_and_can_be_cured(rule):
     bad = Situation(**{"family": "cpu", "versions": {}} | facts)
     assert troubles(known_bad_checks(bad)) == {f"known-bad-{rule.id}": rule.status}
     assert [troubles(known_bad_checks(replace(bad, **cure))) for cure in cures] == [{}] * len(cures)
+
+
+@pytest.mark.parametrize(("chips", "foreseen"), [(4, False), (8, True)])
+def test_torch_xla_must_use_every_chip_of_the_host(before_start, root, chips, foreseen):
+    devices.tpu(root, chips, "v6e")
+    stack = {"versions": {"vllm": "0.11.0", "torch-xla": "2.8.0"}, "target": target("tpu", [])}
+    checks = before_start(LLAMA_8B, {"tensor-parallel-size": 4}, "tpu", **stack)
+    assert ("known-bad-tpu-spare-chips" in troubles(checks)) == foreseen
+    assert all((check.cause == "host") == check.name.startswith("host-") for check in checks)
 
 
 def test_an_unknown_version_is_not_a_pass():

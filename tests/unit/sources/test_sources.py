@@ -214,6 +214,7 @@ def test_requirements_are_settled_for_the_image_and_hold_no_address(ws, tmp_path
     [
         ("cp38-abi3-linux_x86_64", True),
         ("cp312-cp312-manylinux_2_28_x86_64", True),
+        ("cp312-cp312-manylinux_2_39_x86_64", False),
         ("cp311-cp311-linux_x86_64", False),
         ("cp38-abi3-linux_aarch64", False),
         ("cp312-cp312-musllinux_1_2_x86_64", False),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     "project",
     target="A target's name, a comma list or `all`.",
     upgrade="PKG, PKG==VERSION, `base`, `toolchain` or `all`. May be repeated.",
-    check="Change nothing, and exit 1 if a lock is stale. Needs no network.",
+    check="Change nothing, and exit 1 if a lock is stale or a required recipe can't pass. Needs no network.",
     base="The base image in which to read a source's metadata (DRYDOCK_BASE). It is not locked.",
 )
 def lock(
@@ -59,7 +59,11 @@ def lock(
             state = "locked" if update.created else "updated" if update.written else "unchanged"
             show += _describe(f"{one.name}: {state}.", update)
             changes = [asdict(change) for change in update.changes]
-            rows.append({"name": one.name, "state": state, "lock": update.lock.sha256, "changes": changes})
+            problems = _problems(ws, one)
+            row = {"name": one.name, "state": state, "lock": update.lock.sha256, "changes": changes}
+            rows.append(row | problems.data)
+            show += problems.show
+            status = max(status, problems.exit_code)
     return Outcome({"targets": rows}, show, status)
 
 
@@ -87,12 +91,24 @@ def _check(ws: Workspace, chosen: list[Target], *, missing_is_fine: bool) -> Out
     rows, lines, failed = [], [], False
     for one in chosen:
         reasons = lock_state(ws, one)
-        rows.append({"name": one.name, "state": _state(reasons), "reasons": reasons or []})
+        problems = _problems(ws, one)
+        rows.append({"name": one.name, "state": _state(reasons), "reasons": reasons or [], **problems.data})
         lines += [f"{one.name}: {_state(reasons)}", *(f"  {reason}" for reason in reasons or [])]
         if reasons or (reasons is None and not missing_is_fine):
             lines.append(f"  Run `drydock lock --target {one.name}`.")
             failed = True
+        lines += map(str, problems.show)
+        failed = failed or bool(problems.exit_code)
     return Outcome({"targets": rows}, lines, int(failed))
+
+
+def _problems(ws: Workspace, target: Target) -> Outcome:
+    from drydock.serving.required_recipes import check_required_recipes
+
+    checks = check_required_recipes(ws, target)
+    lines = [f"  {check.status}: {check.detail} {check.fix}" for check in checks]
+    failed = any(check.status == "fail" for check in checks)
+    return Outcome({"problems": [check.model_dump() for check in checks]}, lines, int(failed))
 
 
 def _state(reasons: list[str] | None) -> str:
