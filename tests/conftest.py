@@ -9,7 +9,7 @@ from scripts import services
 from tests.support import TOOLS
 from tests.support.cli import Drydock
 from tests.support.hub import hub  # noqa: F401
-from tests.support.tiny import tiny, tiny_index, tiny_original  # noqa: F401
+from tests.support.tiny import base_image, tiny, tiny_index, tiny_original  # noqa: F401
 
 # Many CI images turn bytecode off, and every process that a test starts would then compile drydock again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -17,6 +17,13 @@ sys.dont_write_bytecode = False
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "base_image" in item.fixturenames:
+            item.add_marker(pytest.mark.engine)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,6 +39,27 @@ def _environment(tmp_path_factory):
         patch.setenv("DRYDOCK_ENGINE", "podman")
         patch.setenv("DRYDOCK_BASE", services.BASE)
         yield
+
+
+@pytest.fixture(scope="session")
+def _refusing_engines(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("no-engine")
+    for name in ("podman", "docker"):
+        (folder / name).write_text("#!/bin/sh\necho 'This test needs @pytest.mark.engine.' >&2\nexit 125\n")
+        (folder / name).chmod(0o755)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _engine_only_if_marked(request, monkeypatch, _refusing_engines):
+    """Holds `scripts/test --fast` to its word on a host that has an engine."""
+    if not request.node.get_closest_marker("engine"):
+        monkeypatch.setenv("PATH", str(_refusing_engines), prepend=os.pathsep)
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr("drydock.util.retries._FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture

@@ -10,16 +10,14 @@ from drydock.util.cache import Cache
 from drydock.workspace import default_cache
 from tests.support import ROOT
 from tests.support.cli import Drydock
-from tests.support.tiny import ensure_base
 
 CACHE = os.environ.get("REAL_STACKS_CACHE") or str(default_cache())
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _stacks_cache(_environment, tmp_path_factory):
+def _stacks_cache(base_image):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DRYDOCK_CACHE", CACHE)
-        ensure_base(Drydock(tmp_path_factory.mktemp("base")))
         yield
 
 

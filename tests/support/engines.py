@@ -15,7 +15,7 @@ from scripts import services
 from tests.support import ROOT
 from tests.support.cli import Drydock
 
-USER = "drydock-test"
+USER = f"drydock-test-{os.getpid()}"  # Another checkout may be running these tests too.
 
 
 def copy_base(load, env):
@@ -131,7 +131,7 @@ def _user():
     if os.geteuid() != 0:
         yield pwd.getpwuid(os.geteuid())
         return
-    subprocess.run(["useradd", "--no-create-home", USER], capture_output=True)
+    subprocess.run(["useradd", "--no-create-home", USER], check=True)
     try:
         yield pwd.getpwnam(USER)
     finally:

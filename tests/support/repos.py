@@ -80,8 +80,8 @@ def small_fork(site):
 
 def with_real_index(drydock):
     """Build requirements come from the host's own index, and the fakes as if from a vendor's."""
-    standins = drydock.env.pop("DRYDOCK_INDEX_DEFAULT")
-    vendor = f'[indexes.standins]\nurl = "{standins}"\npackages = ["vllm", "torch"]\n'
+    fakes = drydock.env.pop("DRYDOCK_INDEX_DEFAULT")
+    vendor = f'[indexes.fakes]\nurl = "{fakes}"\npackages = ["vllm", "torch"]\n'
     drydock.write("images/plain/target.toml", f'format = 1\nextends = "tiny"\n{vendor}')
     return drydock
 

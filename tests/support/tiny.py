@@ -1,6 +1,7 @@
 """A project whose target `tiny` is a real image (Debian, conda's Python) around fake wheels."""
 
 import fcntl
+import json
 import os
 import shutil
 import subprocess
@@ -9,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from drydock.oci.store import Store
+from drydock.util.cache import Cache
 from scripts import services
-from tests.support import FAKES
+from tests.support import FAKES, ROOT
 from tests.support.cli import Drydock
 from tests.support.index import Index, make_wheel
 
@@ -39,9 +42,19 @@ def one_at_a_time():
         yield
 
 
-def ensure_base(drydock):
-    if subprocess.run(["podman", "image", "exists", services.BASE]).returncode:
-        drydock("base")
+@pytest.fixture(scope="session")
+def base_image(tmp_path_factory, _environment):
+    """The name of a Debian image that podman holds."""
+
+    def missing():
+        return subprocess.run(["podman", "image", "exists", services.BASE]).returncode
+
+    if missing():
+        with one_at_a_time():
+            if missing():
+                folder = tmp_path_factory.mktemp("base")
+                Drydock(folder, {"DRYDOCK_CACHE": str(folder)})("base")
+    return services.BASE
 
 
 def fake_wheel(folder, name, version, source=None):
@@ -50,12 +63,12 @@ def fake_wheel(folder, name, version, source=None):
 
 
 def clone(drydock, folder):
-    """A project and cache like `drydock`'s. Large blobs are hard links: replace one, never edit it."""
+    """A project and cache like `drydock`'s. Large files are hard links: replace one, never edit it."""
 
     def link_or_copy(source, destination):
-        blob = Path(source).parent.name in ("files", "sha256") and Path(source).stat().st_size > 1 << 20
+        large = Path(source).stat().st_size > 1 << 20
         try:
-            (os.link if blob else shutil.copy2)(source, destination)
+            (os.link if large else shutil.copy2)(source, destination)
         except OSError:
             shutil.copy2(source, destination)
 
@@ -73,18 +86,37 @@ def tiny_index(tmp_path_factory):
     """The index that `tiny` was locked against. Tests may add packages of their own names."""
     with Index() as index:
         for source in sorted(FAKES.glob("*-*")):
-            index.add(fake_wheel(tmp_path_factory.mktemp("wheel"), *source.name.rsplit("-", 1), source))
+            folder = tmp_path_factory.mktemp("wheel")
+            name, version = source.name.rsplit("-", 1)
+            if name == "torch":
+                # Tests remove images that they built. With this, no other checkout's images have the same digests.
+                source = shutil.copytree(source, folder / "source")
+                (source / "torch/checkout.txt").write_text(str(ROOT))
+            index.add(fake_wheel(folder, name, version, source))
         yield index
 
 
 @pytest.fixture(scope="session")
-def tiny_original(tmp_path_factory, tiny_index, _environment):
+def tiny_original(tmp_path_factory, tiny_index, base_image):
     env = {"DRYDOCK_CACHE": str(kept_folder() / "cache"), "DRYDOCK_INDEX_DEFAULT": tiny_index.url}
     drydock = Drydock(tmp_path_factory.mktemp("tiny"), env)
     drydock.write("images/tiny/target.toml", TARGET)
     with one_at_a_time():
-        drydock("build", "--target", "tiny")
-        return clone(drydock, tmp_path_factory.mktemp("tiny-original"))
+        built = drydock.json("build", "--target", "tiny")
+        original = clone(drydock, tmp_path_factory.mktemp("tiny-original"))
+    _forget_other_images(original, built)
+    return original
+
+
+def _forget_other_images(drydock, built):
+    """The kept cache also holds other checkouts' images, which a test of `prune` would take from the engine."""
+    cache = Cache(Path(drydock.env["DRYDOCK_CACHE"]))
+    store = Store(cache)
+    digests = built["digest"], json.loads(Path(built["manifest"]).read_text())["runtime"]["digest"]
+    used = {store.blobs.path(blob) for digest in digests for blob in store.image(digest).blob_digests}
+    for path in set(store.blobs.root.iterdir()) - used:
+        path.unlink()
+    shutil.rmtree(cache.root / "copies", ignore_errors=True)
 
 
 @pytest.fixture

@@ -154,6 +154,7 @@ def test_a_base_that_cannot_work_is_refused(tiny, tmp_path):
     assert "drydock base" in tiny(*BUILD, "--base", f"127.0.0.1:{services.free_port()}/debian", status=3).stderr
 
 
+@pytest.mark.engine
 def test_another_architecture_is_refused_before_any_download(drydock):
     other = "amd64" if os.uname().machine == "aarch64" else "arm64"
     if any(Path("/proc/sys/fs/binfmt_misc").glob("qemu-*")):

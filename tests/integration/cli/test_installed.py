@@ -69,7 +69,7 @@ def test_init_build_smoke_and_push(source, repository, tiny_original, registry, 
     tiny = clone(tiny_original, tmp_path)
     folder = tmp_path / "my project, é: 1"
     folder.mkdir()
-    drydock = Installed(folder, tiny.env, tmp_path / "venv/bin/drydock")
+    drydock = Installed(folder, tiny.env, separate=True, program=tmp_path / "venv/bin/drydock")
     drydock("init")
     assert (folder / ".github/workflows/release.yml").exists()
     drydock("render", "--target", "all", "--check")

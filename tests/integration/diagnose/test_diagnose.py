@@ -10,7 +10,6 @@ import pytest
 
 from drydock.diagnose import diagnose_container
 from drydock.engine.container import Container
-from scripts import services
 
 LOG = "starting\nOSError: [Errno 98] Address already in use\n"
 
@@ -39,7 +38,7 @@ def test_invoke_passes_the_dash_through():
         (["--log", "a", "--container", "b"], "Name one thing"),
         (["--log", "absent.log"], "No such file"),
         (["--log", "-"], "empty"),
-        (["--container", "drydock-test-absent"], "no container called"),
+        pytest.param(["--container", "drydock-test-absent"], "no container called", marks=pytest.mark.engine),
     ],
 )
 def test_bad_input(drydock, words, problem):
@@ -47,12 +46,12 @@ def test_bad_input(drydock, words, problem):
 
 
 @pytest.fixture
-def ran():
+def ran(base_image):
     """Runs a command in a container that is kept afterwards, as a user's is."""
     container = Container("podman", f"diagnose-test-{uuid.uuid4().hex}")
 
     def run(*command):
-        argv = ["podman", "run", "--network=none", f"--name={container.name}", services.BASE, *command]
+        argv = ["podman", "run", "--network=none", f"--name={container.name}", base_image, *command]
         subprocess.run(argv, capture_output=True, timeout=300)
         return container
 

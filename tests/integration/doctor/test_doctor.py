@@ -1,10 +1,13 @@
 import os
 
+import pytest
+
 from tests.support import devices
 
 TARGET = 'format = 1\naccelerator = "cuda"\nas_of = 2026-04-25\npins.vllm = "0.19.1"\ncuda.version = '
 
 
+@pytest.mark.engine
 def test_doctor_names_the_target_that_the_driver_is_too_old_for(drydock, tmp_path):
     drydock.write("images/old/target.toml", TARGET + '"12.9"')
     drydock.write("images/new/target.toml", TARGET + '"13.0"')

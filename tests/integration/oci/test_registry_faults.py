@@ -33,11 +33,6 @@ def repo(proxy):
     return made.new_repository(proxy.host)
 
 
-@pytest.fixture(autouse=True)
-def _short_pauses(monkeypatch):
-    monkeypatch.setattr("drydock.util.retries._FIRST_PAUSE", 0.001)
-
-
 def upload_of(ws, name, size=2000):
     return "PUT .*/blobs/uploads/.*" + made.layer(ws.store, name, size).digest
 

@@ -51,6 +51,7 @@ def docker_config(home, **config):
     (home / "docker" / "config.json").write_text(json.dumps(config))
 
 
+@pytest.mark.engine
 def test_a_release_with_the_login_that_podman_stored(drydock, ws, private, home, tmp_path, monkeypatch):
     monkeypatch.delenv("DOCKER_CONFIG")  # podman would store the login there.
     monkeypatch.setenv("HOME", str(home))
@@ -81,6 +82,7 @@ def test_a_release_with_the_login_that_podman_stored(drydock, ws, private, home,
     assert not [text for text in texts if PASSWORD in text or BASIC in text or made.KEY_PASSWORD in text]
 
 
+@pytest.mark.engine
 def test_the_login_that_docker_stored(ws, private, home):
     host, repo = private[0], made.new_repository(private[0])
     trust(home, *private)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from scripts.services import BASE
 from tests.support.hub import tiny_model, write_model
 from tests.support.layers import SITE, changed, having, image_of, smoke
 from tests.support.stacks import expect
@@ -66,5 +65,5 @@ def test_a_plain_pip_install_that_runs_as_root(tiny, plain, tmp_path):
     assert having(checks, "warn") >= {"any-user", "entrypoint"}
 
 
-def test_an_image_with_no_python(drydock):
-    assert "Found no Python that runs" in drydock("smoke", "--image", BASE, status=1).stderr
+def test_an_image_with_no_python(drydock, base_image):
+    assert "Found no Python that runs" in drydock("smoke", "--image", base_image, status=1).stderr

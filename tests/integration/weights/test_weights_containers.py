@@ -47,7 +47,7 @@ def modes(folder):
 
 
 @pytest.fixture
-def fetch(ws, hub, monkeypatch):
+def fetch(ws, hub, base_image, monkeypatch):
     monkeypatch.setattr(snapshots, "_WORTH_A_MOUNT", 4096)
     umask = os.umask(0o022)
     yield lambda model=ID: ensure_weights(ws, ws.project.model(str(model)))
@@ -111,6 +111,7 @@ def test_a_full_disk_exits_3_and_the_rerun_finishes(drydock, hub):
         run("umount", hub.home)
 
 
+@pytest.mark.usefixtures("base_image")
 def test_a_pushed_model_is_valid_reproducible_and_mounts_as_a_volume(drydock, hub, registry, tmp_path):
     commit = hub.publish(ID, tiny_model())
     words = ["weights", "--model", ID, "--push", f"{registry}/weights"]

@@ -1,6 +1,7 @@
 """The workflows as text, and the small commands that their steps call."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from drydock import github
 from drydock.errors import InputError
 from drydock.github import PlanOptions
-from tests.support import repos
+from tests.support import ROOT, repos
 from tests.support.actions import WORKFLOWS, Run, fill, load, read_commands
 
 ZIZMOR = [Path(sys.executable).with_name("zizmor"), "--offline"]
@@ -55,6 +56,16 @@ def test_no_value_lands_in_shell_text_and_no_permission_is_implied(name):
         for step in job.get("steps", []):
             assert "${{" not in step.get("run", "")
             assert "\n" not in step.get("run", "")
+
+
+def test_the_weekly_workflow_runs_every_real_stack_and_stays_out_of_projects(drydock, tmp_path):
+    (step,) = [step for step in load("weekly.yml")["jobs"]["list"]["steps"] if "run" in step]
+    env = {"PATH": os.defpath, "GITHUB_OUTPUT": tmp_path / "output"}
+    subprocess.run(["bash", "-ec", step["run"]], cwd=ROOT, env=env, check=True)
+    listed = json.loads((tmp_path / "output").read_text().removeprefix("stacks="))
+    assert set(listed) == {path.parent.name for path in ROOT.glob("tests/real/*/test_*.py")} > {"cuda-a100"}
+    drydock("init", "--target", "cuda-a100")
+    assert {path.name for path in drydock.folder.glob(".github/workflows/*")} == {"release.yml", "release-target.yml"}
 
 
 def test_the_job_that_compiles_other_peoples_code_can_write_nothing():
