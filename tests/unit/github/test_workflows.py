@@ -137,13 +137,13 @@ def test_a_value_cannot_set_another_output(tmp_path, monkeypatch):
             github.set_outputs(wrong)
 
 
-def test_the_login_is_private_and_is_left_out_without_a_password(tmp_path, monkeypatch):
+def test_the_login_is_private_and_is_left_out_without_a_password(ws, tmp_path, monkeypatch):
     for name, value in {"RUNNER_TEMP": tmp_path, "GITHUB_ENV": tmp_path / "env", "REGISTRY_USERNAME": "ci"}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.delenv("REGISTRY_PASSWORD", raising=False)
-    assert github.log_in("ghcr.io/acme/vllm") is None
+    assert github.log_in(ws.settings, "ghcr.io/acme/vllm") is None
     monkeypatch.setenv("REGISTRY_PASSWORD", "planted")
-    stored = github.log_in("ghcr.io/acme/vllm")
+    stored = github.log_in(ws.settings, "ghcr.io/acme/vllm")
     assert read_commands(tmp_path / "env") == {"REGISTRY_AUTH_FILE": str(stored)}
     assert stored.stat().st_mode & 0o077 == 0
 

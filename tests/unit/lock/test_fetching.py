@@ -35,8 +35,7 @@ except Exception as stop:
 
 
 @pytest.fixture
-def wheel(site, monkeypatch):
-    monkeypatch.setattr("drydock.util.retries._FIRST_PAUSE", 0)
+def wheel(site):
     site.publish("vllm", "1.0", files={"big": random.Random(0).randbytes(600_000)})
     site.write()
     locked = site.lock().wheels[0]
