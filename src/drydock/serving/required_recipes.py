@@ -35,12 +35,14 @@ def check_required_recipes(ws: Workspace, target: Target) -> list[Check]:
 
 def _check_hardware(target: Target) -> Iterator[Check]:
     """Recipes' overrides go by the exact name, so with any other they would quietly not apply."""
-    known = [name for name, device in devices().items() if device.family == target.accelerator]
-    if target.hardware and target.hardware not in (*known, target.accelerator):
-        detail = f"hardware: drydock knows no {target.accelerator} device called {target.hardware!r}."
-        near = [name for name in known if target.hardware in name.split("-")]
-        fix = f"Write {' or '.join(near)}." if near else f"{suggest(target.hardware, known)} Or leave the key out."
-        yield Check(name="hardware", status="fail", detail=detail, fix=fix.strip())
+    name, known = target.hardware, [it.name for it in devices().values() if it.family == target.accelerator]
+    if not name or name in (*known, target.accelerator):
+        return
+    detail = f"hardware: drydock knows no {target.accelerator} device called {name!r}."
+    near = [each for each in known if name in each.split("-")]
+    fix = f"Write {' or '.join(near)}." if near else suggest(name, known)
+    # Any other name may be a device that is newer than drydock, and it still labels a CI runner.
+    yield Check(name="hardware", status="fail" if near or name in devices() else "warn", detail=detail, fix=fix)
 
 
 def _situation(target: Target, versions: Mapping[str, str], recipe: Recipe) -> Situation:

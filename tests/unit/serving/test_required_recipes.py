@@ -64,6 +64,11 @@ def test_a_doubt_is_shown_and_fails_nothing(project):
     assert "expandable_segments" in project("lock", "--target", "cuda-a100", "--check").stdout
 
 
+def test_a_device_that_drydock_has_never_heard_of_only_warns(project):
+    edit(project, "images/cuda-a100/target.toml", '"a100-80gb"', '"x900"')
+    assert "no cuda device called 'x900'" in project("lock", "--target", "cuda-a100", "--check").stdout
+
+
 def test_a_target_with_no_lock_is_judged_by_its_pins(project):
     project.write("images/new/target.toml", 'format = 1\nextends = "cuda-a100"\nrecipes = ["gemma-3n-e4b"]\n')
     assert "Found: vllm 0.19.1" in project("lock", "--target", "all", "--check", status=1).stdout
