@@ -17,9 +17,13 @@ def drydock(*words, **options):
     return done.stdout
 
 
+def find_engine():
+    return Engine.find(os.environ.get("DRYDOCK_ENGINE"))
+
+
 def prepare(folder):
     """Returns the base to build on. Settings go into this process's environment and nowhere else."""
-    engine = Engine.find(os.environ.get("DRYDOCK_ENGINE"))
+    engine = find_engine()
     base = os.environ.get("DRYDOCK_BASE") or (services.BASE if engine.inspect(services.BASE) else DEFAULT_BASE)
     if not engine.inspect(base) and (
         base == services.BASE or engine.call("pull", base, timeout=900, check=False).returncode
