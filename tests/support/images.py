@@ -68,5 +68,9 @@ def add_awkward_wheels(drydock, index, folder):
     # Both of these are in the layer of fast-moving packages, which is above awkward's.
     index.add(make_wheel(folder, "openai", "1.0", {"shared_name.py": "OWNER = 'openai'\n"}))
     index.add(make_wheel(folder, "tokenizers", "1.0", {"shared_name.py": "OWNER = 'tokenizers'\n"}))
-    drydock.write("images/tiny/target.toml", TARGET + 'awkward = "1.0"\nopenai = "1.0"\ntokenizers = "1.0"\n')
+    parts = dict.fromkeys(["wanted/__init__.py", "wanted_not/__init__.py", "deep/one.txt", "deep/other.txt"], "")
+    index.add(make_wheel(folder, "partial", "1.0", parts, scripts={"partial": "wanted_not:main"}))
+    pins = 'awkward = "1.0"\nopenai = "1.0"\ntokenizers = "1.0"\n'
+    pins += 'partial = { version = "1.0", only = ["wanted/", "deep/one.txt"] }\n'
+    drydock.write("images/tiny/target.toml", TARGET + pins)
     drydock("lock", "--target", "tiny")

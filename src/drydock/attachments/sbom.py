@@ -7,6 +7,7 @@ from urllib.parse import quote, urlencode
 from drydock import oci
 from drydock.attachments import tags
 from drydock.project.build_info import BuildInfo
+from drydock.project.target import DEEP_GEMM
 
 
 def sbom(build: BuildInfo) -> oci.Json:
@@ -14,7 +15,7 @@ def sbom(build: BuildInfo) -> oci.Json:
     distro, release = _distribution(inventory.os)
     components = [
         {"type": "operating-system", "bom-ref": "os", "name": distro, "version": release, "description": inventory.os},
-        *(_component("library", "pypi", name, version) for name, version in sorted(inventory.packages.items())),
+        *(_python_package(build, name, version) for name, version in sorted(inventory.packages.items())),
         *(
             _component("library", "conda", name, version, channel="conda-forge")
             for name, version in sorted(inventory.toolchain.items())
@@ -56,6 +57,21 @@ def purl(kind: str, name: str, version: str | None, **qualifiers: str) -> str:
 def _component(role: str, kind: str, name: str, version: str | None, **qualifiers: str) -> oci.Json:
     url = purl(kind, name, version, **qualifiers)
     return {"type": role, "bom-ref": url, "name": name, "purl": url} | ({"version": version} if version else {})
+
+
+def _python_package(build: BuildInfo, name: str, version: str) -> oci.Json:
+    """Says which paths of a partial wheel are there, and nests DeepGEMM in the package that brought it."""
+    component = _component("library", "pypi", name, version)
+    if partial := next((wheel for wheel in build.partial_wheels if wheel.name == name), None):
+        component |= {
+            "description": f"Only {', '.join(partial.paths)} of {partial.filename}",
+            "hashes": [{"alg": "SHA-256", "content": partial.sha256}],
+            "properties": [{"name": "drydock:path", "value": path} for path in partial.paths],
+        }
+    if name == build.deep_gemm_from != DEEP_GEMM:
+        inner = {"type": "library", "bom-ref": f"{component['purl']}#deep_gemm", "name": "DeepGEMM"}
+        component["components"] = [inner | ({"version": known} if (known := build.inventory.deep_gemm) else {})]
+    return component
 
 
 def _models(build: BuildInfo) -> list[oci.Json]:

@@ -17,7 +17,8 @@ def add_wheels(ws: Workspace, target: Target, wheels: Sequence[plan.Wheel], over
     """`wheels` are in the cache already, and in the order to install them."""
     for wheel in wheels:
         link(ws.cache.files.path(wheel.sha256), folder / "wheels" / wheel.filename)
-    steps = {"python": target.python, "writable": plan.writable(target), "wheels": [w.filename for w in wheels]}
+    paths = {wheel.filename: wheel.only for wheel in wheels}
+    steps = {"python": target.python, "writable": plan.writable(target), "wheels": paths}
     write(folder / "wheels" / "plan.json", json.dumps(steps, indent=1).encode())
     for name in ("install.py", "bytecode.py"):
         write(folder / "wheels" / name, (IN_IMAGE / name).read_bytes())

@@ -2,7 +2,7 @@
 
 import copy
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from drydock.oci import Compression
 from drydock.oci.cosign import Trust
 from drydock.packer import inventory, plan
 from drydock.packer.pack import pack_layers
-from drydock.project.build_info import Base, Builder, BuildInfo, BuiltWheel, Layer, RuntimeStage
+from drydock.project.build_info import Base, Builder, BuildInfo, BuiltWheel, Layer, PartialWheel, RuntimeStage
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
 from drydock.runtime import base as bases
@@ -95,7 +95,7 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
         vllm_version=found.packages[target.vllm_package],
         vllm_commit=next((wheel.commit for wheel in built if wheel.name == target.vllm_package), None),
         pins={n: found.packages[n] for n in (*target.pins, *target.overrides, *target.sources) if n in found.packages}
-        | {"deep_gemm": found.deep_gemm or "off"},
+        | {"deep_gemm": found.deep_gemm or ("wheel" if target.deep_gemm == "wheel" else "off")},
         recipes=recipes,
         lock_sha256=lock.sha256,
         base=Base(reference=runtime.base.reference, digest=runtime.base.digest),
@@ -105,6 +105,8 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
         layers=_describe(image),
         inventory=found,
         built_wheels=built,
+        partial_wheels=_partial(groups),
+        deep_gemm_from=target.deep_gemm_package,
         baked_model=baked.model if baked else None,
         project=origin.project_state(ws.project.root),
         ci_run=origin.ci_run(),
@@ -146,7 +148,13 @@ def _wheels(ws: Workspace, target: Target, lock: Lock) -> tuple[list[BuiltWheel]
     wheels += [
         plan.Wheel(w.name, w.filename, w.sha256, ws.cache.files.path(w.sha256).stat().st_size, True) for w in built
     ]
+    wheels = [replace(wheel, only=target.paths_of(wheel.name)) for wheel in wheels]
     return built, plan.group(wheels, last=target.vllm_package)
+
+
+def _partial(groups: list[plan.Group]) -> list[PartialWheel]:
+    wheels = (wheel for group in groups for wheel in group.wheels if wheel.only)
+    return [PartialWheel(name=w.name, filename=w.filename, sha256=w.sha256, paths=list(w.only)) for w in wheels]
 
 
 def _add_wheels(ws: Workspace, target: Target, lock: Lock, groups: list[plan.Group], folder: Path) -> None:

@@ -41,8 +41,10 @@ class Link:
 
 
 class PackageIndex:
-    def __init__(self, name: str, web: Web) -> None:
+    def __init__(self, name: str, web: Web, otherwise: str = "") -> None:
         self.name, self.web = name, web
+        self._otherwise = otherwise
+        """What else the user can do if the index is out of reach."""
         self._hashed: dict[Link, str] = {}
 
     def __str__(self) -> str:
@@ -54,11 +56,11 @@ class PackageIndex:
             return read_links(self.web.page(f"{self.web.site.url}{package}/", _ACCEPT))
         except NotFoundError:
             return []
-        except RefusedError:
-            raise
+        except RefusedError as error:
+            raise RefusedError(error.message, f"{error.fix} {self._otherwise}".strip(), error.status) from None
         except HostError as error:
             mirror = f"To use a mirror of the {self.name} index, set {index_variable(self.name)}."
-            raise HostError(error.message, f"{error.fix} {mirror}".strip()) from None
+            raise HostError(error.message, f"{error.fix} {mirror} {self._otherwise}".strip()) from None
 
     def download(self, link: Link) -> str:
         if link not in self._hashed:

@@ -34,13 +34,16 @@ class Indexes:
             if name not in self._opened:
                 url = target.indexes[name].url if name in target.indexes else None
                 site = index_site(ws.settings, name, url, ws.project.root)
-                self._opened[name] = PackageIndex(
-                    name, self._stack.enter_context(Web(site, ws.cache, ws.settings, ws.report))
-                )
+                web = self._stack.enter_context(Web(site, ws.cache, ws.settings, ws.report))
+                self._opened[name] = PackageIndex(name, web, _alternative(target) if url else "")
             return self._opened[name]
 
     def serving(self, package: str) -> PackageIndex:
         return self.named(self._target.index_of(package))
+
+
+def _alternative(target: Target) -> str:
+    return f"Or build {target.alternative}, which needs no vendor's index." if target.alternative else ""
 
 
 def conda_channel(ws: Workspace) -> Web:

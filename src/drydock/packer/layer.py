@@ -43,7 +43,7 @@ class Job:
     def key(self) -> str:
         compressor = [zstandard.ZSTD_VERSION, ZSTD_LEVEL] if self.compression == "zstd" else zlib.ZLIB_RUNTIME_VERSION
         packer = [PACKER_VERSION, metadata.version("installer"), self.compression, compressor]
-        return fingerprint([packer, self.python, self.writable, [wheel.sha256 for wheel in self.group.wheels]])
+        return fingerprint([packer, self.python, self.writable, [wheel.content for wheel in self.group.wheels]])
 
 
 def speed_up_zipfile() -> None:
@@ -61,7 +61,7 @@ def pack(job: Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
         for wheel in reversed(job.group.wheels):
             mine = _Files(tar, sources, facts, python)
             try:
-                install.unpack(cache.files.path(wheel.sha256), wheel.filename, python, mine.put)
+                install.unpack(cache.files.path(wheel.sha256), wheel.filename, python, mine.put, wheel.only)
             except _BAD_WHEEL as error:
                 raise CheckError(f"Can't install {wheel.filename}: {error}") from None
         if sources.tell():

@@ -29,6 +29,12 @@ class Wheel:
     sha256: str
     size: int
     built_here: bool = False
+    only: tuple[str, ...] = ()
+
+    @property
+    def content(self) -> object:
+        """What decides its files in a layer."""
+        return [self.sha256, self.only] if self.only else self.sha256
 
 
 @dataclass(frozen=True)

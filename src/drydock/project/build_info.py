@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, BeforeValidator
 from drydock.project.evidence import SmokeResult
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
-from drydock.schema import Digest, Name, Record, RecordDocument, Sha256
+from drydock.schema import Digest, Name, Record, RecordDocument, Sha256, added
 
 INPUTS_PATH = "/opt/drydock/inputs.json"
 TARGET_LABEL = "dev.drydock.target"
@@ -71,6 +71,15 @@ class BuiltWheel(Record):
     commit: str | None = None
 
 
+class PartialWheel(Record):
+    """A wheel of which the image holds only some paths."""
+
+    name: str
+    filename: str
+    sha256: Sha256
+    paths: list[str]
+
+
 class BakedModel(Record):
     recipe: str
     repository: str
@@ -109,6 +118,9 @@ class BuildInfo(RecordDocument):
     layers: list[Layer]
     inventory: Inventory
     built_wheels: list[BuiltWheel] = []
+    partial_wheels: list[PartialWheel] = added([])
+    deep_gemm_from: str | None = added(None)
+    """The package whose wheel holds DeepGEMM."""
     baked_model: BakedModel | None = None
     project: ProjectState = ProjectState()
     ci_run: CiRun | None = None

@@ -11,7 +11,19 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from drydock.project.package import DEFAULT_INDEX, RequirementText
 from drydock.project.package import ExactVersion as ExactVersion
 from drydock.project.source import Source
-from drydock.schema import Document, Family, Line, Model, Name, PackageName, Quoted, keyed_by, matching, package_name
+from drydock.schema import (
+    Document,
+    Family,
+    Line,
+    Model,
+    Name,
+    PackageName,
+    Quoted,
+    added,
+    keyed_by,
+    matching,
+    package_name,
+)
 from drydock.util.redaction import PublicEnvironment, holds_credentials
 
 DEFAULT_BASE = "docker.io/library/debian:12-slim"
@@ -51,12 +63,16 @@ def _day(value: Any) -> Any:
 PackagePattern = Annotated[str, AfterValidator(_package_pattern)]
 """A package's name, or the start of one and a star: `flashinfer-*`."""
 
+WheelPath = Annotated[str, matching(r"\w[\w.+-]*(/\w[\w.+-]*)*/?", "a path in a wheel, such as 'deep_gemm'")]
+
 
 class Pin(Model):
     """`torch = "2.10.0"`, or `vllm = { version = "0.19.1", extras = ["audio"] }`."""
 
     version: ExactVersion
     extras: list[PackageName] = []
+    only: list[Annotated[WheelPath, AfterValidator(lambda path: path.rstrip("/"))]] = added([])
+    """The folders or files to take from the wheel. By default, all."""
 
     @model_validator(mode="before")
     @classmethod
@@ -106,7 +122,7 @@ class Target(Document):
     """The distribution that provides `import vllm`, such as vllm-tpu."""
     launcher: Literal["serve", "api_server"] = "serve"
     pins: Annotated[dict[str, Pin], keyed_by(package_name)] = {}
-    deep_gemm: Literal["off", "bundled", "source"] = "off"
+    deep_gemm: Literal["off", "bundled", "source", "wheel"] = "off"
     """Written under `[pins]`, like the packages beside it."""
     packages: list[RequirementText] = []
     overrides: Annotated[dict[str, Override], keyed_by(package_name)] = {}
@@ -115,6 +131,8 @@ class Target(Document):
     os_packages: list[OsPackage] = []
     env: PublicEnvironment = {}
     recipes: list[Name] = []
+    alternative: Name | None = added(None)
+    """A similar target that needs no vendor's index. An error suggests it when one can't be reached."""
 
     @model_validator(mode="before")
     @classmethod
@@ -123,9 +141,10 @@ class Target(Document):
             return data
         pins = dict(data["pins"])
         for key in [key for key in pins if package_name(key) == DEEP_GEMM][:1]:
-            if pins[key] not in ("off", "bundled", "source"):
+            if pins[key] not in ("off", "bundled", "source", "wheel"):
                 raise ValueError(
-                    'pins.deep_gemm: write "bundled" (in the vLLM wheel), "source" (with [sources.deep_gemm]) or "off"'
+                    'pins.deep_gemm: write "bundled" (in the vLLM wheel), "source" (with [sources.deep_gemm]), '
+                    '"wheel" (in the wheel of another pin) or "off"'
                 )
             data = {**data, "deep_gemm": pins.pop(key), "pins": pins}
         return data
@@ -136,10 +155,6 @@ class Target(Document):
             raise ValueError('cuda: a [cuda] table with a version goes with accelerator = "cuda", and only with it')
         if self.vllm_package not in self.pins and self.vllm_package not in self.sources:
             raise ValueError(f"pins: {self.vllm_package} needs a pin or a source")
-        if self.deep_gemm != "off" and not self.cuda:
-            raise ValueError('pins.deep_gemm: DeepGEMM needs CUDA. Set it to "off"')
-        if (self.deep_gemm == "source") != (DEEP_GEMM in self.sources):
-            raise ValueError('pins.deep_gemm: "source" and a [sources.deep_gemm] table go together')
         pattern, example = _ARCHITECTURES.get(self.accelerator, (".*", ""))
         for architecture in self.architectures:
             if not re.fullmatch(pattern, architecture):
@@ -147,6 +162,16 @@ class Target(Document):
         for name in self.overrides.keys() & self.pins.keys():
             if self.overrides[name].version != self.pins[name].version:
                 raise ValueError(f"overrides.{name}: [pins] gives it another version. Keep one of the two")
+        return self
+
+    @model_validator(mode="after")
+    def _deep_gemm_has_one_origin(self) -> Self:
+        if self.deep_gemm != "off" and not self.cuda:
+            raise ValueError('pins.deep_gemm: DeepGEMM needs CUDA. Set it to "off"')
+        if (self.deep_gemm == "source") != (DEEP_GEMM in self.sources):
+            raise ValueError('pins.deep_gemm: "source" and a [sources.deep_gemm] table go together')
+        if len(self._pins_with_deep_gemm()) != int(self.deep_gemm == "wheel"):
+            raise ValueError('pins.deep_gemm: "wheel" goes together with one pin that has only = ["deep_gemm"]')
         return self
 
     @model_validator(mode="after")
@@ -159,6 +184,20 @@ class Target(Document):
             if shared := next(filter(rival.serves, index.packages), None):
                 raise ValueError(f"indexes: {shared} is assigned to both {name} and {other}. Keep one")
         return self
+
+    def _pins_with_deep_gemm(self) -> list[str]:
+        return [name for name, pin in self.pins.items() if "deep_gemm" in pin.only]
+
+    @property
+    def deep_gemm_package(self) -> str | None:
+        """The package whose wheel holds DeepGEMM."""
+        if self.deep_gemm == "wheel":
+            return self._pins_with_deep_gemm()[0]
+        return {"bundled": self.vllm_package, "source": DEEP_GEMM}.get(self.deep_gemm)
+
+    def paths_of(self, package: str) -> tuple[str, ...]:
+        """What the image takes from a package's wheel. Nothing listed means all of it."""
+        return tuple(sorted(set(self.pins[package].only))) if package in self.pins else ()
 
     def index_of(self, package: str) -> str:
         """The name of the one index that a package may come from."""

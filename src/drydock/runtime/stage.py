@@ -36,11 +36,6 @@ class Runtime:
         return images.load(ws, self.image, _engine_name(self.image))
 
 
-def runtime_image(ws: Workspace, target: Target, lock: Lock) -> str:
-    """The engine's name for the target's runtime stage."""
-    return ensure_runtime(ws, target, lock).in_engine(ws)
-
-
 def ensure_runtime(
     ws: Workspace,
     target: Target,

@@ -44,6 +44,18 @@ def test_wheels_are_installed_properly_for_any_user(awkward):
     assert in_image(awkward[1]["image"], "id -u") == "2000\n"
 
 
+def test_only_the_named_paths_of_a_wheel_are_taken_and_build_info_says_so(awkward):
+    script = f"""
+        python -c 'import importlib.metadata as m; print(*sorted(str(f) for f in m.files("partial")))'
+        ls /{SITE}/deep; ls -d /{SITE}/wanted*; command -v partial || true
+    """
+    info = [f"partial-1.0.dist-info/{name}" for name in ("INSTALLER", "METADATA", "RECORD", "WHEEL")]
+    recorded = ["deep/one.txt", *info, "wanted/__init__.py"]
+    assert in_image(awkward[1]["image"], script).split() == [*recorded, "one.txt", f"/{SITE}/wanted"]
+    (partial,) = build_info(awkward[1])["partial_wheels"]
+    assert (partial["filename"], partial["paths"]) == ("partial-1.0-py3-none-any.whl", ["deep/one.txt", "wanted"])
+
+
 def test_both_builders_give_the_same_files_modes_and_configuration(awkward):
     drydock, packed = awkward
     built = drydock.json(*BUILD, "--builder", "containerfile")

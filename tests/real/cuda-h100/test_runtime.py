@@ -2,7 +2,7 @@
 
 from drydock.lock import toolchain_lock
 from drydock.project.folder import Project
-from drydock.runtime.stage import runtime_image
+from drydock.runtime.stage import ensure_runtime
 from drydock.workspace import Workspace
 from tests.support import ROOT
 from tests.support.images import in_image
@@ -18,6 +18,6 @@ def test_its_runtime_stage_compiles_for_hopper_and_can_have_forward_compatibilit
         ls "$VLLM_CUDA_COMPATIBILITY_PATH/libcuda.so.1"
         /sbin/ldconfig -p
     """
-    said = in_image(runtime_image(ws, target, toolchain_lock(ws, target)), script, "--user=54321")
+    said = in_image(ensure_runtime(ws, target, toolchain_lock(ws, target)).in_engine(ws), script, "--user=54321")
     assert all(words in said for words in ("sm_90a", "release 12.9", "libibverbs.so.1", "libnuma.so.1"))
     assert "libcuda.so.1 (" not in said

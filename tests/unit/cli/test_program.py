@@ -118,3 +118,9 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines():
 
 def test_the_committed_schemas_are_current():
     assert {path: json.loads(path.read_text()) for path in ROOT.glob("manifests/*.schema.json")} == schemas()
+
+
+def test_init_copies_a_targets_patches_so_that_its_lock_is_current(drydock):
+    written = drydock.json("init", "--target", "cpu-source")["written"]
+    assert "images/cpu-source/patches/torch-without-cuda.patch" in written
+    drydock("lock", "--target", "cpu-source", "--check")

@@ -11,6 +11,7 @@ import pytest
 from drydock.errors import CheckError, HostError
 from drydock.indexes.fetch import fetch_wheels
 from drydock.lock import lock_state, update_lock
+from drydock.project.folder import Project
 from drydock.settings import index_variable
 from drydock.util import files
 from tests.support.index import Index
@@ -72,6 +73,19 @@ def test_a_shipped_target_locks_past_decoys_on_both_sides(site, monkeypatch, nam
     assert not any(vendor.asked("numpy") for vendor in vendors)
     assert not site.index.asked("vllm|torch|cubin|jit")
     assert "://" not in lock.to_json()
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_an_unreachable_vendor_points_to_the_target_that_needs_none(site, monkeypatch, status):
+    shutil.copytree(files.shipped() / "images/cuda-h100", site.ws.project.target_folder("cuda-h100"))
+    site.publish("flashinfer-python", "0.7.0.post1")
+    site.publish("timm", "1.0.17")
+    (down := site.serve(Index())).fail("", status)
+    for index in STACKS["cuda-h100"]:
+        monkeypatch.setenv(index_variable(index), down.url)
+    with pytest.raises(HostError, match="Or build cuda129-h100"):
+        update_lock(site.ws, site.ws.project.target("cuda-h100"))
+    assert not Project(files.shipped()).target("cuda129-h100").indexes
 
 
 @pytest.fixture

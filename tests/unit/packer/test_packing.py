@@ -37,7 +37,7 @@ def unpacked(wheel):
     return found
 
 
-@pytest.mark.parametrize("name", ["cuda-a100", "cuda13-h100", "tpu-jax"])
+@pytest.mark.parametrize("name", ["cuda-a100", "cuda129-h100", "cuda13-h100", "tpu-jax"])
 def test_real_locks_fit_the_layer_limit_with_vllm_last(name):
     wheels, last = wheels_of(name), SHIPPED.target(name).vllm_package
     groups = plan.group(wheels, last)
@@ -149,3 +149,14 @@ def test_the_entrypoint_preloads_what_the_image_has(monkeypatch, libraries, set_
     monkeypatch.setattr(entrypoint.os, "environ", {} if set_by_user is None else {"LD_PRELOAD": set_by_user})
     entrypoint.preload(libraries)
     assert entrypoint.os.environ.get("LD_PRELOAD") == preloaded
+
+
+def test_a_path_that_the_wheel_lacks_is_an_error_and_lists_what_it_has(tmp_path):
+    wheel = make_wheel(tmp_path, "kernels", "1.0", {"deep_gemm/__init__.py": ""})
+    with pytest.raises(ValueError, match=r"names deep, which it does not hold. At its top are deep_gemm"):
+        install.unpack(wheel, wheel.name, "3.12", print, ["deep"])
+
+
+def test_taking_other_paths_of_a_wheel_gives_another_layer():
+    wheel = plan.Wheel("kernels", "kernels.whl", "0" * 64, 1)
+    assert len({repr(replace(wheel, only=only).content) for only in [(), ("a",), ("a", "b")]}) == 3

@@ -48,8 +48,11 @@ def folder_mode(path: str, writable: Sequence[str]) -> int:
     return 0o1777 if any(path == top or path.startswith(top + "/") for top in writable) else 0o755
 
 
-def unpack(wheel: Path, filename: str, python: str, put: Put) -> None:
-    """Hand each file that installing the wheel creates to `put`. A path that escapes is a ValueError."""
+def unpack(wheel: Path, filename: str, python: str, put: Put, only: Sequence[str] = ()) -> None:
+    """Hand each file that installing the wheel, or `only` these paths of it, creates to `put`.
+
+    A path that escapes, or that is asked for and not there, is a ValueError.
+    """
     with zipfile.ZipFile(wheel) as archive, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for name in archive.namelist():
@@ -57,6 +60,8 @@ def unpack(wheel: Path, filename: str, python: str, put: Put) -> None:
             # installer never finds the top of such a path, and loops for ever.
             if posixpath.normpath(name) != name.rstrip("/") and ".data/" in name:
                 raise ValueError(f"the path {name!r} is not in its plain form")
+        if only:
+            _narrow(archive, only)
         archive.filename = filename
         source = WheelFile(archive)
         destination = _Destination(archive, source.distribution, python, put)
@@ -64,6 +69,26 @@ def unpack(wheel: Path, filename: str, python: str, put: Put) -> None:
             installer.install(source, destination, {"INSTALLER": b"drydock\n"})
         except (InstallerError, InvalidRecordEntry, KeyError) as error:
             raise ValueError(f"it is not a valid wheel: {error}") from None
+
+
+def _narrow(archive: zipfile.ZipFile, only: Sequence[str]) -> None:
+    """The metadata and licences stay, so that tools see where the files came from. Entry points would dangle."""
+
+    def under(name: str, path: str) -> bool:
+        return f"{name}/".startswith(f"{path}/")
+
+    def kept(name: str) -> bool:
+        top, _, rest = name.partition("/")
+        if top.endswith(".dist-info"):
+            return rest not in ("entry_points.txt", "top_level.txt")
+        return any(under(name, path) for path in only)
+
+    names = archive.namelist()
+    for path in only:
+        if not any(under(name, path) for name in names):
+            tops = ", ".join(sorted({name.partition("/")[0] for name in names}))
+            raise ValueError(f"`only` names {path}, which it does not hold. At its top are {tops}")
+    archive.filelist = [entry for entry in archive.filelist if kept(entry.filename)]
 
 
 def _check(path: str) -> None:
@@ -152,9 +177,9 @@ def main(plan_file: Path) -> None:
         if is_module(path, plan["python"]):
             modules.add(path)
 
-    for filename in plan["wheels"]:
+    for filename, only in plan["wheels"].items():
         try:
-            unpack(plan_file.parent / filename, filename, plan["python"], put)
+            unpack(plan_file.parent / filename, filename, plan["python"], put, only)
         except ValueError as error:
             raise SystemExit(f"Can't install {filename}: {error}") from None
     with ProcessPoolExecutor() as pool:
