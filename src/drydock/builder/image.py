@@ -1,6 +1,5 @@
 """From a target to an image in the store and its build-info."""
 
-import copy
 import shutil
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -18,8 +17,9 @@ from drydock.lock import ensure_lock
 from drydock.oci import Compression
 from drydock.oci.cosign import Trust
 from drydock.packer import inventory, plan
+from drydock.packer.append import append_layers, describe_layers
 from drydock.packer.pack import pack_layers
-from drydock.project.build_info import Base, Builder, BuildInfo, BuiltWheel, Layer, PartialWheel, RuntimeStage
+from drydock.project.build_info import Base, Builder, BuildInfo, BuiltWheel, PartialWheel, RuntimeStage
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
 from drydock.runtime import base as bases
@@ -30,8 +30,6 @@ from drydock.settings import Settings
 from drydock.sources import build_sources
 from drydock.weights import bake
 from drydock.workspace import Workspace
-
-Titled = list[tuple[str, oci.Blob]]
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
 
     baked = bake(ws, choice, options.compression) if choice else None
     runtime = ensure_runtime(ws, target, lock, options.compression, options.repo or None, options.trust)
-    built, groups = _wheels(ws, target, lock)
+    built, groups = _wheels(ws, target, lock, runtime)
     if builder == "pack":
         image = _packed(ws, target, lock, groups, runtime, options.compression)
     else:
@@ -85,7 +83,7 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     if target.vllm_package not in found.packages:
         raise CheckError(f"The image that was built has no {target.vllm_package}.", "Look at the template's steps.")
     if baked:
-        image = _extend(ws, image, list(zip(baked.contents, baked.layers, strict=True)), env=baked.env)
+        image = append_layers(ws, image, list(zip(baked.contents, baked.layers, strict=True)), env=baked.env)
 
     info = BuildInfo(
         target=target.name,
@@ -102,7 +100,7 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
         builder=builder,
         drydock_version=__version__,
         runtime=RuntimeStage(key=runtime.key, digest=runtime.image.digest),
-        layers=_describe(image),
+        layers=describe_layers(image),
         inventory=found,
         built_wheels=built,
         partial_wheels=_partial(groups),
@@ -142,8 +140,10 @@ def _own_lock(ws: Workspace, target: Target) -> Lock:
     return lock
 
 
-def _wheels(ws: Workspace, target: Target, lock: Lock) -> tuple[list[BuiltWheel], list[plan.Group]]:
-    built = build_sources(ws, target, lock) if lock.sources else []
+def _wheels(
+    ws: Workspace, target: Target, lock: Lock, runtime: Runtime | None = None
+) -> tuple[list[BuiltWheel], list[plan.Group]]:
+    built = build_sources(ws, target, lock, runtime) if lock.sources else []
     wheels = [plan.Wheel(w.name, w.filename, w.sha256, w.size) for w in lock.wheels]
     wheels += [
         plan.Wheel(w.name, w.filename, w.sha256, ws.cache.files.path(w.sha256).stat().st_size, True) for w in built
@@ -169,7 +169,7 @@ def _packed(
     blobs = pack_layers(ws, target, lock, groups, runtime, compression)
     layers = [(group.title, blob) for group, blob in zip(groups, blobs, strict=True)]
     layers.append(("record of inputs", overlay(ws, target, lock).pack(ws.store, compression)))
-    return _extend(ws, runtime.image, layers, more_labels=labels(target, lock))
+    return append_layers(ws, runtime.image, layers, more_labels=labels(target, lock))
 
 
 def _built_by_engine(
@@ -184,36 +184,3 @@ def _built_by_engine(
         if options.load:
             ws.engine.call("tag", name, images.engine_name(target.name, image.digest))
     return image
-
-
-_PREFIX = "drydock: "
-
-
-def _extend(
-    ws: Workspace,
-    image: oci.Image,
-    layers: Titled,
-    *,
-    env: dict[str, str] | None = None,
-    more_labels: dict[str, str] | None = None,
-) -> oci.Image:
-    config = copy.deepcopy(image.config)
-    config["history"] += [{"created": oci.EPOCH, "created_by": _PREFIX + title} for title, _ in layers]
-    variables = dict(entry.split("=", 1) for entry in config["config"]["Env"]) | (env or {})
-    config["config"]["Env"] = [f"{name}={value}" for name, value in variables.items()]
-    config["config"]["Labels"] = image.labels | (more_labels or {})
-    return ws.store.put_image(config, [*image.layers, *(blob for _, blob in layers)])
-
-
-def _describe(image: oci.Image) -> list[Layer]:
-    steps = [step.get("created_by", "") for step in image.config["history"] if not step.get("empty_layer")]
-    steps = [""] * (len(image.layers) - len(steps)) + steps
-    return [
-        Layer(
-            digest=blob.digest,
-            size=blob.size,
-            diff_id=blob.diff_id,
-            contents=step.removeprefix(_PREFIX) if step.startswith(_PREFIX) else "Containerfile",
-        )
-        for blob, step in zip(image.layers, steps, strict=False)
-    ]

@@ -57,7 +57,8 @@ def save(engine: Engine, reference: str, store: Store, compression: Compression,
                 with suppress(ValueError):
                     documents[member.name] = json.loads(file.read())
             elif name.suffix == ".tar" or name.parts[0] == "blobs":
-                with store.new_layer(compression) as layer:
+                # The engine sends one layer at a time, and waits while it is compressed.
+                with store.new_layer(compression, every_core=True) as layer:
                     shutil.copyfileobj(decompressed(file), cast(IO[bytes], layer), CHUNK)
                 blobs.setdefault(layer.blob.diff_id, layer.blob)
     config = documents[documents["manifest.json"][0]["Config"]]

@@ -66,12 +66,12 @@ class Store:
         return digest
 
     @contextmanager
-    def new_layer(self, compression: Compression | None) -> Iterator[LayerWriter]:
-        """Compress, hash and store a tar as it is written. The same tar gives the same blob."""
+    def new_layer(self, compression: Compression | None, *, every_core: bool = False) -> Iterator[LayerWriter]:
+        """Compress, hash and store a tar as it is written. The same tar and options give the same blob."""
         with self.cache.scratch() as scratch:
             with (scratch / "layer").open("wb") as file:
                 stored = _Hashing(file)
-                with _compressing(cast(IO[bytes], stored), compression) as compressor:
+                with _compressing(cast(IO[bytes], stored), compression, every_core) as compressor:
                     tar = _Hashing(compressor)
                     writer = LayerWriter(tar)
                     yield writer
@@ -139,9 +139,10 @@ def decompressed(file: IO[bytes]) -> IO[bytes]:
 
 
 @contextmanager
-def _compressing(file: IO[bytes], compression: Compression | None) -> Iterator[Sink]:
+def _compressing(file: IO[bytes], compression: Compression | None, every_core: bool) -> Iterator[Sink]:
     if compression == "zstd":
-        with zstandard.ZstdCompressor(level=ZSTD_LEVEL).stream_writer(file, closefd=False) as stream:
+        compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL, threads=-1 if every_core else 0)
+        with compressor.stream_writer(file, closefd=False) as stream:
             yield stream
     elif compression == "gzip":
         with gzip.GzipFile(filename="", fileobj=file, mode="wb", compresslevel=4, mtime=0) as zipped:

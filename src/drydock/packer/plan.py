@@ -76,6 +76,13 @@ def group(wheels: Sequence[Wheel], last: str) -> list[Group]:
     return [Group(title, tuple(sorted(members))) for title, members in groups if members]
 
 
+def group_for_a_build(wheels: Sequence[Wheel]) -> list[Group]:
+    """A large wheel's layer is the one that an image gets. The small wheels share one, since nobody pulls it."""
+    large = [each for each in group(wheels, last="") if each.wheels[0].name == each.title]
+    small = set(wheels).difference(*(each.wheels for each in large))
+    return [*large, Group("build requirements", tuple(sorted(small)))] if small else large
+
+
 def _rank(name: str) -> int:
     """The last pattern that matches decides, with `*` only for a name that no other matches."""
     order = rules().order

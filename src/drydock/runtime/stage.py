@@ -32,6 +32,10 @@ class Runtime:
     image: oci.Image
     base: bases.ChosenBase
 
+    @property
+    def compression(self) -> Compression:
+        return "gzip" if self.image.layers[-1].media_type.endswith("gzip") else "zstd"
+
     def in_engine(self, ws: Workspace) -> str:
         return images.load(ws, self.image, _engine_name(self.image))
 

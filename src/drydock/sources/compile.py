@@ -9,6 +9,7 @@ from drydock.project.build_info import BuiltWheel
 from drydock.project.lock_file import Lock
 from drydock.project.source import LockedSource, Provenance
 from drydock.project.target import Target
+from drydock.runtime.stage import Runtime
 from drydock.settings import Settings
 from drydock.sources import content, inputs, wheels
 from drydock.sources.container import Builder, default_jobs
@@ -16,10 +17,10 @@ from drydock.util import disk, files
 from drydock.workspace import Workspace
 
 
-def build_sources(ws: Workspace, target: Target, lock: Lock) -> list[BuiltWheel]:
-    """Afterwards each wheel is in `ws.cache.files`."""
+def build_sources(ws: Workspace, target: Target, lock: Lock, runtime: Runtime | None = None) -> list[BuiltWheel]:
+    """Afterwards each wheel is in `ws.cache.files`. Without `runtime`, the stage is built if it is needed."""
     jobs = job_limit(ws.settings)
-    return [_wheel_of(Builder(ws, target, lock), locked, jobs) for locked in lock.sources]
+    return [_wheel_of(Builder(ws, target, lock, runtime), locked, jobs) for locked in lock.sources]
 
 
 def job_limit(settings: Settings) -> int:

@@ -1,30 +1,35 @@
 """Runs a source's build hooks in a container of the target's runtime stage.
 
-The build requirements are installed once into folders of the cache, and mounted read-only. The container runs as
-whoever owns the cache, so nothing that it writes belongs to someone else.
+The build's wheels are packed on top of that stage as an image's are. So torch and its libraries are unpacked once,
+into layers that the store and the engine then share with the image. The container runs as whoever owns the cache, so
+nothing that it writes belongs to someone else.
 """
 
 import json
 import os
 import shutil
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import installer
 import pyproject_hooks
 
+from drydock import images, oci
 from drydock.engine import Mount, RunSpec
 from drydock.errors import CheckError, DrydockError, HostError
 from drydock.indexes import fetch
+from drydock.packer import plan
+from drydock.packer.append import append_layers
+from drydock.packer.pack import pack_layers
 from drydock.project.lock_file import Lock
 from drydock.project.package import LockedConda, LockedWheel
 from drydock.project.source import LockedSource
 from drydock.project.target import Target
 from drydock.runtime import context
-from drydock.runtime.stage import runtime_image
+from drydock.runtime.in_image.install import INTERPRETER
+from drydock.runtime.stage import Runtime, ensure_runtime
 from drydock.schema import fingerprint
 from drydock.sources.backend import Backend
 from drydock.util import disk, git
@@ -54,16 +59,16 @@ class Builder:
     ws: Workspace
     target: Target
     lock: Lock
+    runtime: Runtime | None = None
 
     def call(self, step: Step, locked: LockedSource, tree: Path, out: Path, jobs: int = 1) -> None:
         """Run one hook on `tree`. What it writes lands in `out`."""
         ws, name = self.ws, locked.name
         source = self.target.sources[name]
         backend = Backend.of(tree / source.subdirectory, name)
-        image = runtime_image(ws, self.target, self.lock)
+        image = self._image(locked.build_wheels)
         mounts = [
             Mount(self._tools(image, locked.build_tools), "/build/tools"),
-            Mount(self._wheels(image, locked.build_wheels), "/build/wheels"),
             Mount(ws.cache.folder("sources", "ccache"), "/build/ccache", read_only=False),
             Mount(tree, "/build/source", read_only=False),
             Mount(out, "/build/out", read_only=False),
@@ -81,7 +86,7 @@ class Builder:
         log = self.log(name, step)
         title = f"Reading the metadata of {name}" if step == "metadata" else f"Building {name} (log: {log})"
         with ws.report.task(title), ws.cache.scratch() as work:
-            command = ["/build/wheels/bin/python", *_write_job(work, job_file | {"cuda": bool(self.target.cuda)})]
+            command = [INTERPRETER, *_write_job(work, job_file | {"cuda": bool(self.target.cuda)})]
             seconds = BUILD_SECONDS if step == "wheel" else OTHER_SECONDS
             status = self._run(image, command, mounts, work, log, seconds, network=source.network)
         if status:
@@ -96,7 +101,7 @@ class Builder:
             "SOURCE_DATE_EPOCH": str(max(_ZIP_EPOCH, git.commit_time(tree) if (tree / ".git").exists() else 0)),
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",
-            "PYTHONPYCACHEPREFIX": "/build/work/bytecode",
+            "PYTHONDONTWRITEBYTECODE": "1",
             "CCACHE_DIR": "/build/ccache",
             "CCACHE_MAXSIZE": "20G",
             "CCACHE_COMPILERCHECK": "content",
@@ -110,48 +115,39 @@ class Builder:
             env["PYTORCH_ROCM_ARCH"] = env["GPU_ARCHS"] = ";".join(self.target.architectures)
         return env
 
-    def _tools(self, image: str, tools: Sequence[LockedConda]) -> Path:
-        def prepare(work: Path) -> tuple[list[str], list[Mount]]:
-            micromamba = [package for package in self.lock.toolchain if package.prefix == "installer"]
-            context.add_runtime(self.ws, self.lock.model_copy(update={"toolchain": [*micromamba, *tools]}), work)
-            return ["sh", "/mnt/install", "build", "/build/tools"], [Mount(work / "toolchain", "/mnt")]
-
-        return self._installed(image, "tools", tools, prepare) if tools else self.ws.cache.folder("sources", "empty")
-
-    def _wheels(self, image: str, wheels: Sequence[LockedWheel]) -> Path:
-        def prepare(work: Path) -> tuple[list[str], list[Mount]]:
-            fetch.fetch_wheels(self.ws, self.target, wheels)
-            mounts = [Mount(self.ws.cache.files.path(wheel.sha256), f"/mnt/{wheel.filename}") for wheel in wheels]
-            job = {"step": "wheels", "prefix": "/build/wheels", "packages": [mount.target for mount in mounts]}
-            return ["/opt/python/bin/python", *_write_job(work, job)], mounts
-
-        return self._installed(image, "wheels", wheels, prepare)
-
-    def _installed(
-        self,
-        image: str,
-        kind: str,
-        packages: Sequence[LockedWheel | LockedConda],
-        prepare: Callable[[Path], tuple[list[str], list[Mount]]],
-    ) -> Path:
-        """A folder with these packages installed for the path /build/<kind>. It appears only once it is whole."""
+    def _image(self, wheels: Sequence[LockedWheel]) -> str:
         ws = self.ws
-        key = fingerprint([self.lock.python, sorted(package.sha256 for package in packages)])[:32]
-        folder = ws.cache.folder("sources", "environments") / f"{kind}-{key}"
+        runtime = self.runtime or ensure_runtime(ws, self.target, self.lock)
+        if not wheels:
+            return runtime.in_engine(ws)
+        groups = plan.group_for_a_build([plan.Wheel(w.name, w.filename, w.sha256, w.size) for w in wheels])
+        lock = self.lock.model_copy(update={"wheels": wheels})
+        blobs = pack_layers(ws, self.target, lock, groups, runtime, runtime.compression)
+        image = append_layers(ws, runtime.image, [(each.title, blob) for each, blob in zip(groups, blobs, strict=True)])
+        return images.load(ws, image, f"{images.NAMESPACE}-builder:{oci.short(image.digest)}")
+
+    def _tools(self, image: str, tools: Sequence[LockedConda]) -> Path:
+        """A folder with these packages installed for the path /build/tools. It appears only once it is whole."""
+        ws = self.ws
+        if not tools:
+            return ws.cache.folder("sources", "empty")
+        key = fingerprint([self.lock.python, sorted(tool.sha256 for tool in tools)])[:32]
+        folder = ws.cache.folder("sources", "environments") / f"tools-{key}"
         with ws.cache.lock(folder.name):
             if folder.is_dir():
                 return folder
-            size = int(_UNPACKED_RATIO * sum(package.size for package in packages))
-            disk.require_space(ws.cache.root, size, "The build environment")
+            size = int(_UNPACKED_RATIO * sum(tool.size for tool in tools))
+            disk.require_space(ws.cache.root, size, "The build tools")
             with ws.cache.scratch() as work, ws.cache.scratch() as scratch:
-                command, mounts = prepare(work)
-                (scratch / kind).mkdir()
-                mounts.append(Mount(scratch / kind, f"/build/{kind}", read_only=False))
-                log = self.log("build", kind)
-                with ws.report.task(f"Installing {len(packages)} build {kind}"):
+                micromamba = [package for package in self.lock.toolchain if package.prefix == "installer"]
+                context.add_runtime(ws, self.lock.model_copy(update={"toolchain": [*micromamba, *tools]}), work)
+                (scratch / "tools").mkdir()
+                mounts = [Mount(work / "toolchain", "/mnt"), Mount(scratch / "tools", "/build/tools", read_only=False)]
+                command, log = ["sh", "/mnt/install", "build", "/build/tools"], self.log("build", "tools")
+                with ws.report.task(f"Installing {len(tools)} build tools"):
                     if status := self._run(image, command, mounts, work, log, OTHER_SECONDS):
-                        raise explain(f"Installing the build {kind}", status, log)
-                (scratch / kind).rename(folder)
+                        raise explain("Installing the build tools", status, log)
+                (scratch / "tools").rename(folder)
         return folder
 
     def _run(
@@ -188,9 +184,8 @@ class Builder:
 
 
 def _write_job(work: Path, job: Mapping[str, object]) -> list[str]:
-    """Supply the guest script and its two libraries. Returns Python's arguments."""
-    for library in (installer, pyproject_hooks):
-        shutil.copytree(library.__path__[0], work / "lib" / library.__name__)
+    """Supply the guest script and its library. Returns Python's arguments."""
+    shutil.copytree(pyproject_hooks.__path__[0], work / "lib" / pyproject_hooks.__name__)
     shutil.copy(context.IN_IMAGE / "source_hooks.py", work)
     (work / "job.json").write_text(json.dumps({**job, "work": "/build/work"}))
     return ["/build/work/source_hooks.py", "/build/work/job.json"]

@@ -160,3 +160,12 @@ def test_a_path_that_the_wheel_lacks_is_an_error_and_lists_what_it_has(tmp_path)
 def test_taking_other_paths_of_a_wheel_gives_another_layer():
     wheel = plan.Wheel("kernels", "kernels.whl", "0" * 64, 1)
     assert len({repr(replace(wheel, only=only).content) for only in [(), ("a",), ("a", "b")]}) == 3
+
+
+def test_a_source_build_shares_its_large_layers_with_the_image_from_the_bottom_up():
+    (source,) = SHIPPED.lock("cpu-source").sources
+    needed = [plan.Wheel(w.name, w.filename, w.sha256, w.size) for w in source.build_wheels]
+    *large, small = plan.group_for_a_build(needed)
+    assert large == plan.group(wheels_of("cpu-source"), "vllm")[: len(large)]
+    assert large[-1].title == "torch"
+    assert sorted(wheel for group in (*large, small) for wheel in group.wheels) == sorted(needed)

@@ -1,6 +1,6 @@
 """Prepares a build environment and calls a package's build hooks. Runs in a container of the runtime stage.
 
-Usage: source_hooks.py JOB.json. Needs only the standard library, and `installer` and `pyproject_hooks` in lib/.
+Usage: source_hooks.py JOB.json. Needs only the standard library, and `pyproject_hooks` in lib/.
 """
 
 from __future__ import annotations
@@ -11,28 +11,11 @@ import re
 import subprocess
 import sys
 import sysconfig
-import venv
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 Job = dict[str, Any]
-
-
-def install_wheels(job: Job) -> None:
-    from installer import install
-    from installer.destinations import SchemeDictionaryDestination
-    from installer.sources import WheelFile
-
-    prefix = Path(job["prefix"])
-    venv.create(prefix, symlinks=True)
-    paths = sysconfig.get_paths(vars={"base": str(prefix), "platbase": str(prefix)})
-    scheme = {name: paths[name] for name in ("purelib", "platlib", "scripts", "data")}
-    scheme["headers"] = str(prefix / "include")
-    for path in job["packages"]:
-        destination = SchemeDictionaryDestination(scheme, str(prefix / "bin/python"), "posix", overwrite_existing=True)
-        with WheelFile.open(path) as wheel:
-            install(wheel, destination, {})
 
 
 def _link_into(folder: Path, origins: Iterable[Path]) -> None:
@@ -110,7 +93,7 @@ def main() -> int:
     sys.path[0] = str(Path(__file__).with_name("lib"))
     job = json.loads(Path(sys.argv[1]).read_text())
     try:
-        (install_wheels if job["step"] == "wheels" else call_hooks)(job)
+        call_hooks(job)
     except subprocess.CalledProcessError:
         return 1  # the program has said why
     return 0
