@@ -13,7 +13,7 @@ from drydock.settings import user_path
 from drydock.util import files
 
 _BY_PACKAGE = ("pins", "overrides", "sources")
-_MERGED = (*_BY_PACKAGE, "indexes", "env", "cuda")
+MERGED_TABLES = (*_BY_PACKAGE, "indexes", "env", "cuda")
 _ADDED_TO = ("packages", "os_packages")
 
 
@@ -136,7 +136,7 @@ def _extend(parent: dict[str, Any], child: dict[str, Any], path: Path) -> dict[s
     merged = dict(parent)
     for key, value in child.items():
         inherited = parent.get(key)
-        if key in _MERGED and isinstance(value, dict):
+        if key in MERGED_TABLES and isinstance(value, dict):
             table = (inherited if isinstance(inherited, dict) else {}) | _respell(key, value, path)
             merged[key] = {k: v for k, v in table.items() if v is not False or k not in (inherited or {})}
         elif key in _ADDED_TO and isinstance(value, list) and isinstance(inherited, list):

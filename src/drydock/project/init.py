@@ -6,7 +6,7 @@ from pathlib import Path
 from drydock.project.folder import Project
 from drydock.util import disk, files
 
-_EVERY_PROJECT = ("tasks.py", "models/*.toml", ".github/workflows/release*.yml")
+_EVERY_PROJECT = ("tasks.py", ".taplo.toml", "schemas/*.json", "models/*.toml", ".github/workflows/release*.yml")
 _IGNORED = "# One build-info file for each build. They travel with pushed images.\n*\n!.gitignore\n"
 
 

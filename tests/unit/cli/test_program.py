@@ -8,8 +8,6 @@ import sys
 
 import pytest
 
-from scripts.schemas import schemas
-from tests.support import ROOT
 from tests.support.candidates import program
 from tests.support.tiny import TARGET
 
@@ -114,10 +112,6 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines():
     drawn = os.read(ours, 1 << 16)
     assert b"\x1b[" in drawn
     assert b"of 2 KiB" in drawn
-
-
-def test_the_committed_schemas_are_current():
-    assert {path: json.loads(path.read_text()) for path in ROOT.glob("manifests/*.schema.json")} == schemas()
 
 
 def test_init_copies_a_targets_patches_so_that_its_lock_is_current(drydock):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def init(ws: Workspace, target: str = "all") -> Outcome:
     """Start a project in this folder.
 
-    Writes the shipped targets and recipes, tasks.py and the release workflow. It overwrites nothing.
+    Writes the shipped targets and recipes, their schemas, tasks.py and the release workflow. It overwrites nothing.
 
         drydock init --target cuda-a100
     """
