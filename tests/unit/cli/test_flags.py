@@ -78,15 +78,19 @@ def test_help_has_a_group_an_example_that_parses_and_no_boilerplate(name, calls,
         assert calls.pop()[0] == name
 
 
-def test_the_list_of_commands_loads_none_and_a_command_loads_no_other():
-    def loaded(*words):
-        code = "import sys; from drydock.cli.program import run; run(sys.argv[1:]); print(*sys.modules)"
-        return set(subprocess.check_output([sys.executable, "-c", code, *words], text=True).splitlines()[-1].split())
-
-    overview = loaded("--help")
-    assert not overview & {"invoke", "pydantic", "rich", "jinja2", "httpx2", "huggingface_hub", "rattler"}
-    ours = {name for name in overview | loaded("diagnose", "--help") if name.startswith("drydock.cli.commands.")}
-    assert ours == {"drydock.cli.commands.diagnose"}
+def test_help_loads_nothing_heavy_and_a_command_loads_no_other():
+    code = """
+import sys
+from drydock.cli import commands, program
+for asked in ([[], ["diagnose"]], [[name] for name in commands.names()]):
+    for words in asked:
+        program.run([*words, "--help"])
+    print(*sys.modules, file=sys.stderr)
+"""
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr
+    one, every = (set(line.split()) for line in said.splitlines())
+    assert {name for name in one if name.startswith("drydock.cli.commands.")} == {"drydock.cli.commands.diagnose"}
+    assert not every & {"invoke", "pydantic", "rich", "jinja2", "httpx2", "huggingface_hub", "rattler"}
 
 
 @pytest.mark.parametrize(

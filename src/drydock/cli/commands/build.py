@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
@@ -52,8 +53,6 @@ def build(
         drydock build --target cuda-a100
         drydock build --target cuda-a100 --bake smollm2
     """
-    from dataclasses import replace
-
     from drydock import builder as step
 
     ws = ws.with_flags(builder=builder, base=base, compression=compression, repo=repo, jobs=jobs)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.errors import InputError
-from drydock.settings import user_path
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -31,6 +30,7 @@ def diagnose(ws: Workspace, log: str = "", container: str = "") -> Outcome:
         drydock diagnose --container vllm
     """
     from drydock.diagnose import diagnose_container, diagnose_file, diagnose_stream
+    from drydock.settings import user_path
 
     if bool(log) == bool(container):
         raise InputError("Name one thing to diagnose.", "Give --log FILE, --log - or --container NAME.")

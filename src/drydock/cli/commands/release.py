@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from drydock.cli.command import Outcome, command
+from drydock.errors import DrydockError
 
 if TYPE_CHECKING:
     from drydock.pipeline import TargetRelease
@@ -56,7 +57,6 @@ def release(
     from drydock.attachments.signing import signer_from, trust_from
     from drydock.builder import BuildOptions
     from drydock.cli.terminal import show_error, table
-    from drydock.errors import DrydockError
     from drydock.publish.promote import PromoteOptions
     from drydock.publish.scan import ScanOptions
 

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.errors import InputError
-from drydock.settings import user_path
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -29,6 +28,7 @@ def render(ws: Workspace, target: str = "", check: bool = False, context: str = 
         drydock render --target all --check
     """
     from drydock.runtime.render import containerfile_path, update
+    from drydock.settings import user_path
 
     targets = ws.project.targets(target)
     if context:

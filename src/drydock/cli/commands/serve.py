@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import ServerFlags
+from drydock.errors import InputError
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -36,7 +37,6 @@ def serve(
         drydock serve --image cuda-a100 --model smollm2
         drydock serve --image cuda-a100 --model smollm2 --print podman
     """
-    from drydock.errors import InputError
     from drydock.serving import printing
     from drydock.serving import serve as run
     from drydock.serving.options import ServeOptions, parse_address

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import ServerFlags
-from drydock.settings import user_path
 
 if TYPE_CHECKING:
     from drydock.smoke.run import SmokeRun
@@ -43,6 +42,7 @@ def smoke(
         drydock smoke --image cuda-a100 --model smollm2
         drydock smoke --image vllm/vllm-openai:v0.19.1 --target cuda-a100
     """
+    from drydock.settings import user_path
     from drydock.smoke import reports
     from drydock.smoke.run import SmokeOptions, run_smoke
     from drydock.util import disk

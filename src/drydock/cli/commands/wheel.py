@@ -3,7 +3,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.settings import user_path
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -39,6 +38,7 @@ def wheel(
 
     from drydock import sources
     from drydock.lock.derive import derive
+    from drydock.settings import user_path
 
     targets = ws.project.targets(target)
     ws = ws.with_flags(base=base, jobs=jobs)
