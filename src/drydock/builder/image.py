@@ -45,6 +45,8 @@ class BuildOptions:
     """A model whose weights are baked in."""
     lock: Lock | None = None
     """A derived lock, used in place of the target's own."""
+    record: bool = True
+    """If not, nothing in the project is written, the build is no target's latest, and `prune` may take it."""
 
     @classmethod
     def from_settings(cls, settings: Settings, *, load: bool = True, model: str = "") -> "BuildOptions":
@@ -66,7 +68,7 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     if choice:
         # Such an image is for this one model, so that is what its release must show.
         recipes = {choice.recipe.name: choice.recipe.sha256}
-    lock = options.lock or _own_lock(ws, target)
+    lock = options.lock or (_own_lock(ws, target) if options.record else ensure_lock(ws, target, write=False))
     builder = options.builder
     if builder == "pack" and changes_the_wheels_stage(ws.project, target, lock):
         ws.report.info("The template has steps after the wheels, so the Containerfile builder is used.")
@@ -110,8 +112,9 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
         ci_run=origin.ci_run(),
         built_at=datetime.now(UTC),
     )
-    prune.keep(ws, info, lock)
-    info = build_records.save(ws, info)
+    if options.record:
+        prune.keep(ws, info, lock)
+        info = build_records.save(ws, info)
     if options.load:
         images.load(ws, image, info.image)
     return info

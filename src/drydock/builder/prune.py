@@ -13,7 +13,6 @@ from drydock.schema import fingerprint
 from drydock.util import cache, disk
 from drydock.workspace import Workspace
 
-_COMPILER_CACHE = "ccache"
 _MANIFEST_BYTES = 64 * 1024
 
 
@@ -42,8 +41,9 @@ def prune(ws: Workspace, *, everything: bool = False, dry_run: bool = False) -> 
         kept = set() if everything else _in_use(ws)
         hashed = [path for name in cache.HASHED for path in (root / name).glob("*")]
         doomed = [path for path in hashed if path.name not in kept]
+        spared = [] if everything else [root / name for name in cache.OUTLASTING]
         for name in (*cache.WORKING, *(cache.RECORDS if everything else ())):
-            doomed += (path for path in (root / name).glob("*") if everything or path.name != _COMPILER_CACHE)
+            doomed += (path for path in (root / name).glob("*") if path not in spared)
         result = Pruned(sum(map(_size, doomed)), sum(_size(path) for path in hashed if path.name in kept))
         # An engine's copy can outlast its manifest, if it is in use or the engine is down, so its tag is noted.
         tags = {oci.short(p.name) for p in doomed if p.parent == ws.store.blobs.root and _size(p) < _MANIFEST_BYTES}

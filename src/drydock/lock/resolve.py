@@ -27,11 +27,11 @@ class Update:
     changes: list[Change]
 
 
-def ensure_lock(ws: Workspace, target: Target) -> Lock:
+def ensure_lock(ws: Workspace, target: Target, *, write: bool = True) -> Lock:
     """The target's lock, made now if it has none. A stale one is never changed unasked."""
     lock = ws.project.lock(target.name)
     if lock is None:
-        return update_lock(ws, target).lock
+        return update_lock(ws, target).lock if write else resolve_lock(ws, target, None)
     if reasons := state.stale_reasons(ws, target, lock):
         fix = f"Run `drydock lock --target {target.name}`."
         raise CheckError(f"The lock of {target.name} is stale: {'; '.join(reasons)}.", fix)

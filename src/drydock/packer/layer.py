@@ -35,7 +35,8 @@ _BAD_WHEEL = (ValueError, zipfile.BadZipFile, cast(type[Exception], isal_zlib.er
 class Job:
     group: Group
     python: str
-    """In full, as in 3.12.11: bytecode may differ between patch releases."""
+    stage: str
+    """The digest of the runtime stage, whose Python compiles the layer's bytecode."""
     writable: list[str]
     compression: Compression
 
@@ -43,7 +44,7 @@ class Job:
     def key(self) -> str:
         compressor = [zstandard.ZSTD_VERSION, ZSTD_LEVEL] if self.compression == "zstd" else zlib.ZLIB_RUNTIME_VERSION
         packer = [PACKER_VERSION, metadata.version("installer"), self.compression, compressor]
-        return fingerprint([packer, self.python, self.writable, [wheel.content for wheel in self.group.wheels]])
+        return fingerprint([packer, self.stage, self.writable, [wheel.content for wheel in self.group.wheels]])
 
 
 def speed_up_zipfile() -> None:

@@ -29,7 +29,7 @@ def pack_layers(
     ws: Workspace, target: Target, lock: Lock, groups: Sequence[plan.Group], runtime: Runtime, compression: Compression
 ) -> list[oci.Blob]:
     """A layer for each group. Only those that the store lacks are packed, and only their wheels are fetched."""
-    jobs = [layer.Job(group, lock.python, plan.writable(target), compression) for group in groups]
+    jobs = [layer.Job(group, lock.python, runtime.image.digest, plan.writable(target), compression) for group in groups]
     blobs = {job.key: blob for job in jobs if (blob := _packed(ws.store, job))}
     if missing := [job for job in jobs if job.key not in blobs]:
         needed = {wheel.sha256 for job in missing for wheel in job.group.wheels}

@@ -9,7 +9,7 @@ from drydock.errors import InputError
 from drydock.indexes.fetch import fetch_toolchain
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
-from drydock.runtime import in_image
+from drydock.runtime import comments, in_image
 from drydock.util import disk
 from drydock.workspace import Workspace
 
@@ -45,14 +45,19 @@ def add_own_files(ws: Workspace, target: Target, folder: Path) -> None:
 
 def runtime_files(ws: Workspace, target: Target) -> dict[str, object]:
     """What the runtime stage takes from its context, apart from the locked packages."""
-    ours = {name: IN_IMAGE / name for name in ("entrypoint.py", "conda_install.sh")}
+    installer = comments.instructions((IN_IMAGE / "conda_install.sh").read_text())
     own = {name: (disk.sha256_of(path), mode_of(path)) for name, path in own_files(ws, target).items()}
-    return {**{name: disk.sha256_of(path) for name, path in ours.items()}, **own}
+    return {"entrypoint.py": _entrypoint(), "conda_install.sh": installer, **own}
+
+
+def _entrypoint() -> str:
+    """The image gets it without comments, so that one key still means one content."""
+    return comments.bare_python((IN_IMAGE / "entrypoint.py").read_text())
 
 
 def add_runtime(ws: Workspace, lock: Lock, folder: Path) -> None:
     fetch_toolchain(ws, lock.toolchain)
-    write(folder / "entrypoint.py", (IN_IMAGE / "entrypoint.py").read_bytes())
+    write(folder / "entrypoint.py", _entrypoint().encode())
     tools = folder / "toolchain"
     write(tools / "install", (IN_IMAGE / "conda_install.sh").read_bytes())
     lists: dict[str, str] = {}

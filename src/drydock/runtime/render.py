@@ -12,6 +12,7 @@ from drydock.project.build_info import LOCK_LABEL, TARGET_LABEL
 from drydock.project.folder import Project
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
+from drydock.runtime.comments import instructions
 from drydock.util import disk, files
 
 OWN_TEMPLATE = "Containerfile.j2"
@@ -80,11 +81,11 @@ def changes_the_wheels_stage(project: Project, target: Target, lock: Lock) -> bo
     """Whether the target's template does anything in the last stage that the packer would not."""
     folders = [files.shipped() / "templates"]
     stock = _render("base.j2", project.root, folders, target, lock, ["image"], {"image": "runtime"})
-    return _instructions(stock) != _instructions(render(project, target, lock, stages=["image"]))
+    return _steps(stock) != _steps(render(project, target, lock, stages=["image"]))
 
 
-def _instructions(text: str) -> list[str]:
-    return [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+def _steps(text: str) -> list[str]:
+    return [line.strip() for line in instructions(text)]
 
 
 def _template_name(project: Project, target: Target) -> str:
@@ -154,6 +155,6 @@ def _blocks_of(name: str, parse: Callable[[str], nodes.Template]) -> set[str]:
         if isinstance(node, nodes.Block) and node.name not in known:
             raise InputError(f"{name}: there is no block called {node.name!r}.", suggest(node.name, known))
         texts = node.find_all(nodes.TemplateData) if isinstance(node, nodes.Output) else ()
-        if stray := next((line for text in texts for line in _instructions(text.data)), None):
+        if stray := next((line for text in texts for line in _steps(text.data)), None):
             raise InputError(f"{name}: {stray!r} is outside any block.", "Put it in one, such as runtime_steps.")
     return known | blocks

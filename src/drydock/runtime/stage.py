@@ -17,6 +17,7 @@ from drydock.project.lock_file import Lock
 from drydock.project.target import Target
 from drydock.runtime import base as bases
 from drydock.runtime import context
+from drydock.runtime.comments import instructions
 from drydock.runtime.render import render
 from drydock.runtime.runtime_cache import built_record, fetch_stage
 from drydock.schema import fingerprint
@@ -50,9 +51,7 @@ def ensure_runtime(
 ) -> Runtime:
     bases.check_platform(ws, target)
     chosen = bases.choose(ws, target, lock)
-    text = render(ws.project, target, lock, base=chosen.identity, stages=["os", "runtime"])
-    toolchain = sorted((package.prefix, package.sha256) for package in lock.toolchain)
-    key = fingerprint([text, toolchain, context.runtime_files(ws, target), target.platform, compression])
+    key = stage_key(ws, target, lock, chosen, compression)
     record = built_record(ws, key)
     with ws.cache.lock(f"runtime-{key}", waiting=lambda: ws.report.info("Waiting for another build's runtime stage.")):
         # The registry's copy goes first, because that is the one which the nodes hold.
@@ -63,6 +62,12 @@ def ensure_runtime(
             image = _build(ws, target, lock, chosen, compression)
             disk.write_text(record, image.digest)
     return Runtime(key, image, chosen)
+
+
+def stage_key(ws: Workspace, target: Target, lock: Lock, base: bases.ChosenBase, compression: Compression) -> str:
+    steps = instructions(render(ws.project, target, lock, base=base.identity, stages=["os", "runtime"]))
+    toolchain = sorted((package.prefix, package.sha256) for package in lock.toolchain)
+    return fingerprint([steps, toolchain, context.runtime_files(ws, target), target.platform, compression])
 
 
 def build_stage(
@@ -90,7 +95,8 @@ def _build(ws: Workspace, target: Target, lock: Lock, base: bases.ChosenBase, co
     bases.check(ws, target, base)
     text = render(ws.project, target, lock, base=base.reference, stages=["os"])
     own = {name: disk.sha256_of(path) for name, path in context.own_files(ws, target).items()}
-    with_packages = f"{images.NAMESPACE}-os:{images.cache_mark(ws)}{fingerprint([text, base.identity, own])[:12]}"
+    key = fingerprint([instructions(text), base.identity, own])
+    with_packages = f"{images.NAMESPACE}-os:{images.cache_mark(ws)}{key[:12]}"
     if not ws.engine.inspect(with_packages):
         build_stage(ws, target, "Installing OS packages", text, with_packages, lambda _: None, network=True)
     text = render(ws.project, target, lock, stages=["runtime"], parent=with_packages)

@@ -17,6 +17,8 @@ HASHED = ("files", "oci/sha256", "facts")
 """Each file in these is named by a sha256."""
 WORKING = ("tmp", "sources", "weights", "compiled")
 """What is in these can be made again."""
+OUTLASTING = ("sources/ccache", "weights/views", "compiled/serve")
+"""Only `prune --all` takes these: the compiler's cache, and what a command printed by `serve` mounts."""
 RECORDS = ("layers", "runtimes", "built", "metadata", "repodata", "latest")
 FOLDERS = (*HASHED, *WORKING, *RECORDS, "copies")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from drydock import build_records, builder
 from scripts import services
 from tests.support import ROOT
 from tests.support.images import SITE, add_awkward_wheels, build_info, files_above_runtime, in_image, store_of
@@ -174,3 +175,19 @@ def test_another_architecture_is_refused_before_any_download(drydock):
     drydock.write("images/tiny/target.toml", f'platform = "linux/{other}"\n{TARGET}')
     assert f"is for linux/{other}" in drydock(*BUILD, status=3).stderr
     assert not (drydock.folder / "images/tiny/lock.json").exists()
+
+
+def test_an_unrecorded_build_leaves_the_project_as_it_was(tiny, ws, monkeypatch):
+    def project_files():
+        return {path: path.read_bytes() for path in tiny.folder.rglob("*") if path.is_file()}
+
+    monkeypatch.setenv("DRYDOCK_INDEX_DEFAULT", tiny.env["DRYDOCK_INDEX_DEFAULT"])
+    latest = build_records.latest(ws, "tiny")
+    for name in ("lock.json", "Containerfile"):
+        (tiny.folder / "images/tiny" / name).unlink()
+    before = project_files()
+    target = ws.project.target("tiny").model_copy(update={"description": "A trial."})
+    trial = builder.build(ws, target, builder.BuildOptions(record=False, load=False))
+    assert trial.digest != latest.digest
+    assert ws.store.image(trial.digest)
+    assert project_files() == before
