@@ -4,6 +4,19 @@ from dataclasses import dataclass
 
 from drydock.cli.flags import flag
 
+TARGETS = "One target, a comma list or `all`."
+REPO = "The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO)."
+GITHUB_REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on ghcr.io."
+PUBLISHED_IMAGE = (
+    "A full reference. With --repo it may also be a digest, a tag or a target, which means its latest build on this "
+    "host, or else its release."
+)
+BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
+DRY_RUN = "Check everything and say what would move, but write nothing."
+TRUST_KEY = "Count only what this public key signed (DRYDOCK_TRUST_KEY). May repeat."
+TRUST_IDENTITY = "Count only what this keyless identity signed (DRYDOCK_TRUST_IDENTITY)."
+TRUST_ISSUER = "The OIDC issuer of that identity (DRYDOCK_TRUST_ISSUER)."
+
 
 @dataclass(frozen=True)
 class ServerFlags:
@@ -14,3 +27,18 @@ class ServerFlags:
         "Devices such as 0,1. Default: those in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, else idle ones."
     )
     force: bool = flag("Start the server although the preflight predicts a failure.", default=False)
+
+
+@dataclass(frozen=True)
+class SigningFlags:
+    key: str = flag("Sign with this cosign key: a file, env://NAME or a KMS URL (DRYDOCK_KEY, COSIGN_PASSWORD).")
+    keyless: bool = flag(
+        "Sign through Sigstore with this CI job's identity, which becomes public (DRYDOCK_KEYLESS=1).", default=False
+    )
+
+
+@dataclass(frozen=True)
+class TrustFlags:
+    trust_key: list[str] = flag(TRUST_KEY, default=None)
+    trust_identity: str = flag(TRUST_IDENTITY)
+    trust_issuer: str = flag(TRUST_ISSUER)

@@ -4,20 +4,18 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import BASE, TARGETS
 from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
     from drydock.project.build_info import BuildInfo
     from drydock.workspace import Workspace
 
-TARGET = "One target, a comma list, or all."
-BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
-
 
 @command(
     "build",
     aliases={"bake": "model"},
-    target=TARGET,
+    target=TARGETS,
     builder="pack (the default) or containerfile (DRYDOCK_BUILDER).",
     base=BASE,
     no_load="Leave the image in drydock's store. smoke loads it when it needs it; push does not need it.",

@@ -3,14 +3,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import GITHUB_REPO
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
-_REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on ghcr.io."
 
-
-@command("ci", uses_cache=False, repo=_REPO)
+@command("ci", uses_cache=False, repo=GITHUB_REPO)
 def ci_login(ws: Workspace, repo: str = "") -> Outcome:
     """Log a GitHub Actions job in to a registry, with REGISTRY_USERNAME and REGISTRY_PASSWORD.
 

@@ -4,18 +4,17 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import GITHUB_REPO, TARGETS
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
-
-_REPO = "The repository (DRYDOCK_REPO). Default: the GitHub repository's name on ghcr.io."
 
 
 @command(
     "ci",
     uses_cache=False,
-    target="A target's name, a comma list or `all`.",
-    repo=_REPO,
+    target=TARGETS,
+    repo=GITHUB_REPO,
     vllm_repo="The git repository that vLLM is to be built from.",
     vllm_ref="Its branch, tag or commit.",
     wheel_run="The id of an earlier run whose wheels to reuse.",

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import TARGETS
 from drydock.errors import DrydockError, InputError
 from drydock.util.progress import human_size
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 @command(
     "project",
-    target="A target's name, a comma list or `all`.",
+    target=TARGETS,
     upgrade="PKG, PKG==VERSION, `base`, `toolchain` or `all`. May be repeated.",
     check="Change nothing, and exit 1 if a lock is stale or a required recipe can't pass. Needs no network.",
     base="The base image in which to read a source's metadata (DRYDOCK_BASE). It is not locked.",

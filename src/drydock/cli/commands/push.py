@@ -3,23 +3,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import REPO, SigningFlags
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
-
-_REPO = "The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO)."
-_KEY = "Sign with this cosign key: a file, env://NAME or a KMS address (DRYDOCK_KEY, COSIGN_PASSWORD)."
-_KEYLESS = "Sign through Sigstore with this CI job's identity, which becomes public (DRYDOCK_KEYLESS=1)."
 
 
 @command(
     "release",
     image="A target, for its latest build; or a build's name or digest.",
-    repo=_REPO,
-    key=_KEY,
-    keyless=_KEYLESS,
+    repo=REPO,
 )
-def push(ws: Workspace, image: str = "", repo: str = "", key: str = "", keyless: bool = False) -> Outcome:
+def push(ws: Workspace, image: str = "", repo: str = "", *, signing: SigningFlags) -> Outcome:
     """Push a tested image as a candidate, with its build-info, provenance, SBOM and smoke results.
 
     An image with no smoke test, or whose latest one failed, is refused. No release tag moves: that is `promote`.
@@ -31,7 +26,7 @@ def push(ws: Workspace, image: str = "", repo: str = "", key: str = "", keyless:
     from drydock.attachments.signing import signer_from, trust_from
     from drydock.publish.push import push
 
-    signer = signer_from(ws.settings, key, keyless)
+    signer = signer_from(ws.settings, signing.key, signing.keyless)
     pushed = push(ws, image, repo, signer, trust_from(ws.settings) if signer else None)
     reference, manifest = pushed.reference, build_records.path_of(ws, pushed.build)
     data = {"digest": reference.name, "reference": str(reference), "tags": pushed.tags, "manifest": str(manifest)}

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import REPO, TARGETS, SigningFlags
 from drydock.errors import DrydockError
 
 if TYPE_CHECKING:
@@ -14,17 +15,15 @@ if TYPE_CHECKING:
 @command(
     "release",
     aliases={"to_repo": "to"},
-    target="A target's name, a comma list or `all`.",
-    repo="The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO).",
+    target=TARGETS,
+    repo=REPO,
     model="Smoke with this recipe, Hub id or folder. May repeat. Default: the recipes that the target requires.",
     bake="Bake this model's weights into the image.",
     base="The base image (DRYDOCK_BASE). Default: the target's.",
     gpus="Devices such as 0,1. Default: as for `smoke`.",
     tag="A release name that never moves: 2026.12.1 gives 2026.12.1-TARGET.",
     to="Release in this repository, and keep the candidates in --repo.",
-    reason="Why to release although evidence is lacking. It is recorded, and excuses no failure in this run.",
-    key="Sign the evidence and the release with this cosign key (DRYDOCK_KEY, COSIGN_PASSWORD).",
-    keyless="Sign with this CI job's identity (DRYDOCK_KEYLESS=1).",
+    reason="Why to release although evidence is missing. It is recorded, and excuses no failure in this run.",
     trust_key="Use only evidence and runtime stages that this public key signed. May repeat (DRYDOCK_TRUST_KEY).",
     no_promote="Stop at a pushed candidate.",
     dry_run="Say what is finished and what would be done. It needs no engine, and writes nothing.",
@@ -40,11 +39,11 @@ def release(
     tag: str = "",
     to: str = "",
     reason: str = "",
-    key: str = "",
-    keyless: bool = False,
     trust_key: list[str] | None = None,
     no_promote: bool = False,
     dry_run: bool = False,
+    *,
+    signing: SigningFlags,
 ) -> Outcome:
     """Build, download the weights, smoke, push and promote.
 
@@ -61,7 +60,7 @@ def release(
     from drydock.publish.scan import ScanOptions
 
     ws = ws.with_flags(base=base)
-    signer, trust = signer_from(ws.settings, key, keyless), trust_from(ws.settings, trust_key)
+    signer, trust = signer_from(ws.settings, signing.key, signing.keyless), trust_from(ws.settings, trust_key)
     scan = ScanOptions.from_flags(ws.settings)
     options = pipeline.ReleaseOptions(
         repo=repo,

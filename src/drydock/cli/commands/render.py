@@ -3,19 +3,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import BASE, TARGETS
 from drydock.errors import InputError
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
-TARGET = "One target, a comma list, or all."
-BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
-
 
 @command(
     "project",
     uses_cache=False,
-    target=TARGET,
+    target=TARGETS,
     check="Write nothing, and exit 1 if a Containerfile is out of date.",
     context="Write a whole build context, wheels included, into this new folder.",
     base=f"With --context: {BASE}",

@@ -3,32 +3,20 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import DRY_RUN, REPO, SigningFlags, TrustFlags
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
-
-_REPO = "The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO)."
-_KEY = "Sign with this cosign key: a file, env://NAME or a KMS address (DRYDOCK_KEY, COSIGN_PASSWORD)."
-_KEYLESS = "Sign through Sigstore with this CI job's identity, which becomes public (DRYDOCK_KEYLESS=1)."
-_TRUST_KEY = "Count only what this public key signed. May repeat (DRYDOCK_TRUST_KEY)."
-_IDENTITY = "Count only what this keyless identity signed (DRYDOCK_TRUST_IDENTITY)."
-_ISSUER = "The OIDC issuer of that identity (DRYDOCK_TRUST_ISSUER)."
-_DRY_RUN = "Check everything and say what would move, but write nothing."
 
 
 @command(
     "release",
     target="The target whose release to undo.",
-    repo=_REPO,
+    repo=REPO,
     model="The recipe, for an image with weights baked in.",
     to="The digest or tag of an earlier release. Default: the one before this.",
     reason="Why. It is recorded.",
-    key=_KEY,
-    keyless=_KEYLESS,
-    trust_key=_TRUST_KEY,
-    trust_identity=_IDENTITY,
-    trust_issuer=_ISSUER,
-    dry_run=_DRY_RUN,
+    dry_run=DRY_RUN,
 )
 def rollback(
     ws: Workspace,
@@ -37,12 +25,10 @@ def rollback(
     model: str = "",
     to: str = "",
     reason: str = "",
-    key: str = "",
-    keyless: bool = False,
-    trust_key: list[str] | None = None,
-    trust_identity: str = "",
-    trust_issuer: str = "",
     dry_run: bool = False,
+    *,
+    signing: SigningFlags,
+    trusting: TrustFlags,
 ) -> Outcome:
     """Return a target's moving tags to its previous release, from the records in the registry.
 
@@ -54,8 +40,8 @@ def rollback(
     from drydock.publish.rollback import RollbackOptions, rollback
 
     signer, trust = (
-        signer_from(ws.settings, key, keyless),
-        trust_from(ws.settings, trust_key, trust_identity, trust_issuer),
+        signer_from(ws.settings, signing.key, signing.keyless),
+        trust_from(ws.settings, trusting.trust_key, trusting.trust_identity, trusting.trust_issuer),
     )
     done = rollback(ws, target, RollbackOptions(repo, model, to, reason, signer, trust, dry_run))
     reference, moves = done.reference, done.record.tags

@@ -3,25 +3,20 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import PUBLISHED_IMAGE, REPO, TRUST_IDENTITY, TRUST_ISSUER, TRUST_KEY
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
-
-_PUBLISHED = "A reference; or with --repo a target (its latest build here, else its release), a digest or a tag."
-_REPO = "The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO)."
-_TRUST_KEY = "Count only what this public key signed. May repeat (DRYDOCK_TRUST_KEY)."
-_IDENTITY = "Count only what this keyless identity signed (DRYDOCK_TRUST_IDENTITY)."
-_ISSUER = "The OIDC issuer of that identity (DRYDOCK_TRUST_ISSUER)."
 
 
 @command(
     "release",
     aliases={"trust_key": "key", "trust_identity": "identity", "trust_issuer": "issuer"},
-    image=_PUBLISHED,
-    repo=_REPO,
-    key=_TRUST_KEY,
-    identity=_IDENTITY,
-    issuer=_ISSUER,
+    image=PUBLISHED_IMAGE,
+    repo=REPO,
+    key=TRUST_KEY,
+    identity=TRUST_IDENTITY,
+    issuer=TRUST_ISSUER,
     released="Fail unless the image has been promoted.",
     deep="Also download every layer and check its hash.",
 )

@@ -3,6 +3,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import TARGETS
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
 
 @command(
     "build",
-    target="A target's name, a comma list or `all`.",
+    target=TARGETS,
     vllm_repo="Build vLLM from this git repository, in place of what the target says.",
     vllm_ref="The branch, tag or commit to build. Default: the repository's HEAD.",
     source_network="Give the build of --vllm-repo a network. Compiling vLLM needs one, to clone CUTLASS.",
