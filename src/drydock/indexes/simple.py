@@ -1,4 +1,7 @@
-"""A client of the simple repository API, in its JSON and its HTML form."""
+"""A client of the simple repository API, in its JSON and its HTML form.
+
+pypi-simple would drop the upload times that mirrors put in HTML pages, and a target's date depends on those.
+"""
 
 import io
 import json

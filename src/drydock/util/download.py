@@ -1,15 +1,14 @@
 """Reads from web servers: logins, bounded retries, and downloads that resume and are verified."""
 
 import base64
+import functools
 import hashlib
 import netrc
 import os
-import re
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import urlsplit
@@ -19,15 +18,15 @@ import httpx2
 from drydock import __version__
 from drydock.errors import CheckError, HostError
 from drydock.settings import Settings
-from drydock.util import disk
+from drydock.util import tls
 from drydock.util.cache import Cache
 from drydock.util.parallel import Position
 from drydock.util.progress import Reporter
 from drydock.util.redaction import public_url
-from drydock.util.retries import RefusedError, RetryPolicy, TransientError, describe, tls_failure
+from drydock.util.resumable import Download, range_start
+from drydock.util.retries import RefusedError, RetryPolicy, TransientError, describe, is_transient
 
 MAX_PAGE_BYTES = 256 * 1024 * 1024
-_CERTIFICATE_SETTINGS = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT")
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
 T = TypeVar("T")
@@ -70,9 +69,8 @@ class Web:
     def __init__(self, site: Site, cache: Cache, settings: Settings, report: Reporter) -> None:
         self.site, self.cache, self.report = site, cache, report
         self.retries = RetryPolicy.of(settings)
-        bundle = next(filter(None, map(os.environ.get, _CERTIFICATE_SETTINGS)), None)
         self._client = httpx2.Client(
-            verify=_tls_context(bundle),
+            verify=tls.context(),
             timeout=httpx2.Timeout(self.retries.seconds, pool=None),
             headers={"User-Agent": f"drydock/{__version__}", "Accept-Encoding": "identity"},
             follow_redirects=True,
@@ -113,7 +111,7 @@ class Web:
     def part(self, url: str, start: int, count: int) -> bytes:
         def attempt() -> bytes:
             with self._open(url, {"Range": f"bytes={start}-{start + count - 1}"}) as response:
-                if _start_of(response) != start:
+                if range_start(response) != start:
                     raise NoRangesError
                 return response.read()
 
@@ -122,42 +120,29 @@ class Web:
     def download(self, url: str, sha256: str | None, size: int | None = None, moved: Position | None = None) -> str:
         """Put a file in the cache, and return its sha256. With a hash to check, a killed download resumes."""
         name = sha256 or hashlib.sha256(url.encode()).hexdigest()
+        request = functools.partial(self._open, url)
         with self.cache.lock(f"download-{name}"):
             if sha256 and self.cache.files.has(sha256):
                 return sha256
             partial = self.cache.folder("tmp") / f"{name}.partial"
-            for resume in (True, False) if sha256 and partial.exists() else (False,):
-                if not resume:
-                    partial.write_bytes(b"")
-                self._retry("download", url, lambda: self._append(url, partial, size, moved, bool(sha256)))
-                found = disk.sha256_of(partial)
-                if sha256 in (None, found):
-                    self.cache.files.adopt(partial, found)
-                    return found
+            if not sha256:
+                partial.unlink(missing_ok=True)
+            partial.touch()
+            with partial.open("r+b") as file:
+                download = Download(file, size, moved)
+                # What an earlier run left may be the fault, so a wrong hash then earns one fresh start.
+                for _ in range(2 if download.position else 1):
+                    self._retry("download", url, lambda: download.attempt(request, resume=bool(sha256)))
+                    if sha256 in (None, found := download.hash.hexdigest()):
+                        file.close()
+                        self.cache.files.adopt(partial, found)
+                        return found
+                    download.restart()
             partial.unlink()
         raise CheckError(
             f"{public_url(url)} has the wrong hash: expected sha256 {sha256}, got {found}. It was not kept.",
             "The server or a mirror holds a damaged or replaced file. Try another mirror, or tell its owner.",
         )
-
-    def _append(self, url: str, partial: Path, size: int | None, moved: Position | None, resume: bool) -> None:
-        have = partial.stat().st_size if resume else 0
-        if size is not None and have >= size > 0:
-            return
-        with self._open(url, {"Range": f"bytes={have}-"} if have else {}) as response:
-            if _start_of(response) != have:
-                have = 0
-            with partial.open("ab" if have else "wb") as file:
-                if response.status_code != 200 and not have:
-                    raise TransientError("it can't resume this file", retry_after="0")
-                for chunk in response.iter_raw():
-                    have += file.write(chunk)
-                    if moved:
-                        moved(have)
-                    if size is not None and have > size:
-                        return  # The hash can't match any more, so don't let it fill the disk.
-            if size is not None and have < size and "Content-Length" not in response.headers:
-                raise TransientError("it closed the connection")
 
     @contextmanager
     def _open(self, url: str, headers: Mapping[str, str]) -> Iterator[httpx2.Response]:
@@ -165,7 +150,7 @@ class Web:
             with self._client.stream("GET", url, headers={**headers, **self.site.authorization(url)}) as response:
                 status = response.status_code
                 said = f"{status} {response.reason_phrase}".strip()
-                if status in (408, 429) or status >= 500:
+                if is_transient(status):
                     raise TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
                 if status >= 300 and status != 416:
                     kind = NotFoundError if status in (404, 410) else RefusedError
@@ -175,7 +160,7 @@ class Web:
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
             raise HostError(f"{public_url(url)} is not an http or https address.") from None
         except httpx2.ConnectError as error:
-            if isinstance(tls_failure(error), ssl.SSLCertVerificationError):
+            if isinstance(tls.failure(error), ssl.SSLCertVerificationError):
                 fix = "Set SSL_CERT_FILE to a bundle that holds your company's certificate authority."
                 raise HostError(f"Can't trust {public_url(url)}: {describe(error)}.", fix) from None
             raise
@@ -183,11 +168,6 @@ class Web:
     def _retry(self, verb: str, url: str, action: Callable[[], T]) -> T:
         parts = urlsplit(public_url(url))
         return self.retries.retry(action, parts.netloc, f"{verb} {parts.path}", self.report.warn)
-
-
-def _start_of(response: httpx2.Response) -> int | None:
-    found = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
-    return int(found[1]) if found and response.status_code == 206 else None
 
 
 def _netrc_login(host: str) -> tuple[str, str] | None:
@@ -202,12 +182,3 @@ def _netrc_login(host: str) -> tuple[str, str] | None:
             f"{path} is not a valid netrc file.", "Write `machine HOST login NAME password WORD`."
         ) from None
     return (entry[0], entry[2] or "") if entry else None
-
-
-@cache
-def _tls_context(bundle: str | None) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=bundle) if bundle else httpx2.create_ssl_context()
-    except OSError as error:
-        fix = f"Check {', '.join(_CERTIFICATE_SETTINGS)}."
-        raise HostError(f"Can't read certificates from {bundle}: {error}.", fix) from None

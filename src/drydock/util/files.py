@@ -1,12 +1,13 @@
 """Reads TOML and JSON files, as people save them, into models."""
 
-import codecs
 import inspect
+import io
 import json
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
+import webencodings
 from pydantic import BaseModel, ValidationError
 
 from drydock.errors import InputError, NewerFileError
@@ -34,13 +35,12 @@ def read_text(path: Path, limit: int = MAX_TOML_BYTES) -> str:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     if len(raw) > limit:
         raise InputError(f"{path} is larger than the limit of {limit // 1024} KiB.")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        text, _ = webencodings.decode(raw, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text.", "Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return io.StringIO(text, newline=None).read()
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,13 +14,13 @@ from drydock.settings import Settings
 from drydock.util import process
 from drydock.util.cache import Cache
 from drydock.util.redaction import mask
+from drydock.util.retries import RetryPolicy, TransientError, is_transient
 
 TOKEN = "DRYDOCK_GIT_TOKEN"
 NEAREST_TAGS = 5
 
 _SLOW = 3600
-_RETRY_PAUSES = (1, 3)
-_TRANSIENT = re.compile(r"error: (429|5\d\d)|early EOF|hung up unexpectedly|reset by peer|too slow|Empty reply")
+_DROPPED = re.compile(r"early EOF|hung up unexpectedly|reset by peer|too slow|Empty reply")
 _TAGS = "+refs/tags/*:refs/tags/*"
 # git runs this itself, and only for the host that it is configured for. The token stays in the environment.
 _HELPER = f'!f() {{ echo username=x-access-token; printf "password=%s\\n" "${TOKEN}"; }}; f'
@@ -158,11 +157,15 @@ class Mirror:
             options += ["-c", f"{key}=", "-c", f"{key}={_HELPER}"]
         argv = [process.require("git"), *options, *words, "--", self.url, *refspecs]
         env = _environment(**{TOKEN: self.settings.git_token})
-        for pause in (*_RETRY_PAUSES, 0):
+
+        def attempt() -> process.Completed:
             done = process.run(argv, cwd=folder, env=env, timeout=_SLOW, check=False)
-            if not done.returncode or not _TRANSIENT.search(done.stderr):
-                break
-            time.sleep(pause)
+            statuses = map(int, re.findall(r"error: (\d{3})\b", done.stderr))
+            if done.returncode and (any(map(is_transient, statuses)) or _DROPPED.search(done.stderr)):
+                raise TransientError(mask(process.tail(done, 6)))
+            return done
+
+        done = RetryPolicy.of(self.settings).retry(attempt, mask(self.url), "fetch the repository", lambda _: None)
         if done.returncode and check:
             message = mask(f"Can't fetch {self.url}:\n{process.tail(done, 6)}")
             if is_local(self.url):

@@ -1,7 +1,6 @@
 """Which network failures are worth another try, and how many."""
 
 import random
-import ssl
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,7 +64,6 @@ def describe(error: Exception) -> str:
     return str(error).rstrip(".") or "it closed the connection"
 
 
-def tls_failure(error: BaseException | None) -> ssl.SSLError | None:
-    while error and not isinstance(error, ssl.SSLError):
-        error = error.__cause__ or error.__context__
-    return error if isinstance(error, ssl.SSLError) else None
+def is_transient(status: int) -> bool:
+    """Not implemented, wrong version, out of space and "log in to this network" will be the answer next time too."""
+    return status in (408, 429) or (status >= 500 and status not in (501, 505, 507, 511))

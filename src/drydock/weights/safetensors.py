@@ -1,4 +1,7 @@
-"""The header of a safetensors file: eight bytes of length, then JSON that places each tensor."""
+"""The header of a safetensors file: eight bytes of length, then JSON that places each tensor.
+
+huggingface_hub's reader does not compare the header with the file, so it would accept a shard that is cut short.
+"""
 
 import json
 import math

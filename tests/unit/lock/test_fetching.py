@@ -21,16 +21,12 @@ from tests.support.index import Server
 FETCH = """
 from drydock.cli.command import Outcome, command
 from drydock.indexes.fetch import fetch_wheels
-from invoke import Context
 
 def fetch(ws):
     fetch_wheels(ws, ws.project.target("t"), ws.project.lock("t").wheels)
     return Outcome({})
 
-try:
-    command()(fetch)(Context())
-except Exception as stop:
-    raise SystemExit(stop.code)
+raise SystemExit(command("build")(fetch).run({}))
 """
 
 
@@ -74,10 +70,12 @@ def test_what_is_cached_needs_no_network_and_what_is_corrupt_is_fetched_again(si
 def test_a_fault_is_retried_a_bounded_number_of_times(site, wheel, monkeypatch, where, fault):
     if fault == "stall":
         monkeypatch.setenv("DRYDOCK_NETWORK_TIMEOUT", "0.2")
+    site.index.ranges = False
     site.index.fail(where, fault)
     with pytest.raises(HostError, match="Gave up after 3 attempts"):
         fetch(site, wheel)
-    assert len(site.index.asked(where)) == 3
+    # The first half of a file is progress, which costs no attempt.
+    assert len(site.index.asked(where)) == 3 + (where == "/files/" and fault in ("drop", "stall"))
     assert not site.ws.cache.files.path(wheel.sha256).exists()
     monkeypatch.delenv("DRYDOCK_NETWORK_TIMEOUT", raising=False)
     site.index.heal()

@@ -107,16 +107,17 @@ def test_a_remote_repository_may_not_name_a_local_submodule(ws, origin, tmp_path
         git.Mirror(ws.cache, ws.settings, f"{server.url}/fork/.git").check_out(commit, {}, tmp_path / "tree")
 
 
-def test_a_busy_server_is_retried_but_not_for_ever(ws, origin, monkeypatch):
-    monkeypatch.setattr(git, "_RETRY_PAUSES", (0, 0))
+def test_a_busy_server_is_retried_as_often_as_the_settings_say(ws, origin, monkeypatch):
+    monkeypatch.setattr("drydock.util.retries._FIRST_PAUSE", 0)
+    monkeypatch.setenv("DRYDOCK_NETWORK_ATTEMPTS", "4")
     with repos.served(origin.parent) as server:
         mirror = git.Mirror(ws.cache, ws.settings, f"{server.url}/fork/.git")
-        server.failures += [503, 429]
+        server.failures += [503, 429, 408]
         assert mirror.resolve("main") == repos.git(origin, "rev-parse", "HEAD")
         server.failures += [503] * 10
         with pytest.raises(HostError, match="503"):
             mirror.resolve("main")
-        assert len(server.failures) == 7
+        assert len(server.failures) == 6
 
 
 @pytest.mark.parametrize(

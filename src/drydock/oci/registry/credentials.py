@@ -3,10 +3,8 @@
 import base64
 import json
 import os
-import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,27 +46,11 @@ def find_credentials(repository: Repository) -> Credentials | None:
     return None
 
 
-def tls_context(host: str) -> ssl.SSLContext:
-    """Trusts the system's authorities and the host's own `*.crt`, and offers its `*.cert` with its `*.key`."""
+def certificate_files(host: str) -> list[Path]:
+    """What podman and Docker keep for a registry in `certs.d`."""
     roots = (_config_home() / "containers", _docker_home(), Path("/etc/containers"), Path("/etc/docker"))
     folders = [folder for root in roots if os.access(folder := root / "certs.d" / host, os.R_OK)]
-    return _context(tuple(file for folder in folders for file in sorted(folder.iterdir())))
-
-
-@cache
-def _context(files: tuple[Path, ...]) -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    # Python 3.13 refuses many company authorities that Docker and podman accept.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    for file in files:
-        try:
-            if file.suffix == ".crt":
-                context.load_verify_locations(file)
-            elif file.suffix == ".cert":
-                context.load_cert_chain(file, file.with_suffix(".key"), password="")
-        except OSError as error:
-            raise HostError(f"Can't use the certificate {file}: {error}.") from None
-    return context
+    return [file for folder in folders for file in sorted(folder.iterdir())]
 
 
 def _config_home() -> Path:

@@ -1,12 +1,12 @@
 """One repository's manifests and blobs. Every call retries, and checks what it reads against its digest."""
 
-import hashlib
 import json
 from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Self, TypeVar
+from io import BufferedRandom
+from typing import Self, TypeVar
 
 import httpx2
 
@@ -18,6 +18,7 @@ from drydock.settings import Settings
 from drydock.util.files import MAX_JSON_BYTES
 from drydock.util.parallel import Position
 from drydock.util.progress import Reporter
+from drydock.util.resumable import Download
 from drydock.util.retries import RetryPolicy, TransientError
 
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
@@ -164,28 +165,15 @@ class Remote:
         with self._http.request("GET", self._http.url(f"blobs/{digest}"), (200,)) as response:
             yield from response.iter_bytes()
 
-    def download(self, digest: str, size: int, file: IO[bytes] | None, moved: Position) -> None:
+    def download(self, digest: str, size: int, file: BufferedRandom | None, moved: Position) -> None:
         """Write a blob to an empty file, or only check it. A dropped connection carries on from where it was."""
-        hasher, position = hashlib.sha256(), 0
+        download = Download(file, size, moved)
 
-        def attempt() -> None:
-            nonlocal hasher, position
-            headers = {"Range": f"bytes={position}-"} if 0 < position < size else {}
-            with self._http.request("GET", self._http.url(f"blobs/{digest}"), (200, 206), headers) as response:
-                if response.status_code == 200:
-                    hasher, position = hashlib.sha256(), 0
-                if file:
-                    file.truncate(file.seek(position))
-                for chunk in response.iter_bytes():
-                    hasher.update(chunk)
-                    if file:
-                        file.write(chunk)
-                    moved(position := position + len(chunk))
-                    if position > size:
-                        return
+        def request(headers: dict[str, str]) -> AbstractContextManager[httpx2.Response]:
+            return self._http.request("GET", self._http.url(f"blobs/{digest}"), (200, 206, 416), headers)
 
-        self._retry(f"download {oci.short(digest)}", attempt)
-        self._check(f"sha256:{hasher.hexdigest()}", digest)
+        self._retry(f"download {oci.short(digest)}", lambda: download.attempt(request))
+        self._check(f"sha256:{download.hash.hexdigest()}", digest)
 
     def put_blob(self, content: bytes) -> str:
         def whole() -> Chunks:

@@ -16,9 +16,9 @@ from drydock.errors import HostError
 from drydock.oci.reference import DOCKER_HUB, Repository, is_loopback
 from drydock.oci.registry import credentials
 from drydock.settings import Settings
-from drydock.util.retries import RefusedError, TransientError, describe, tls_failure
+from drydock.util import tls
+from drydock.util.retries import RefusedError, TransientError, describe, is_transient
 
-_TRANSIENT = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 _SMALL_BODY = 1 << 20
 # A registry may be silent for minutes while it moves a large upload into its own storage.
 _COMMIT_BYTES_PER_SECOND = 10 << 20
@@ -35,7 +35,7 @@ class Session:
         self._authorization: str | None = None
         self._lock = threading.Lock()
         self._client = httpx2.Client(
-            verify=credentials.tls_context(repository.host),
+            verify=tls.context(credentials.certificate_files(repository.host)),
             trust_env=not repository.loopback,  # No proxy can reach this host's own loopback.
             timeout=settings.network_timeout,
             headers={"User-Agent": f"drydock/{__version__}", "Accept-Encoding": "identity"},
@@ -98,13 +98,17 @@ class Session:
             with self._client.stream("GET", f"https://{host}/v2/"):
                 return httpx2.URL(f"https://{host}")
         except (httpx2.ConnectError, httpx2.ProxyError) as error:
-            tls = tls_failure(error)
-            if isinstance(tls, ssl.SSLCertVerificationError):
+            handshake = tls.failure(error)
+            if isinstance(handshake, ssl.SSLCertVerificationError):
                 fix = f"Put its authority's certificate in ~/.config/containers/certs.d/{host}/ca.crt."
-                raise HostError(f"The certificate of {host} is not trusted: {tls.verify_message}.", fix) from None
-            if tls and self.repository.loopback:
+                raise HostError(f"The certificate of {host} is not trusted: {handshake.verify_message}.", fix) from None
+            if handshake and self.repository.loopback:
                 return httpx2.URL(f"http://{host}")
-            fix = f"If it is plain HTTP, set DRYDOCK_PLAIN_HTTP={host}." if tls else "Check its name and the network."
+            fix = (
+                f"If it is plain HTTP, set DRYDOCK_PLAIN_HTTP={host}."
+                if handshake
+                else "Check its name and the network."
+            )
             raise HostError(f"Can't reach the registry {host}: {describe(error)}.", fix) from None
 
     @cached_property
@@ -153,7 +157,7 @@ class Session:
         if self._authorization:  # A careless gateway may quote the request back.
             said = said.replace(self._authorization.partition(" ")[2], "***")
         said = "".join(filter(str.isprintable, said))[:300]
-        if status in _TRANSIENT:
+        if is_transient(status):
             return TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
         if status not in (401, 403):
             return RefusedError(f"{self.repository} answered {said}.", status=status)

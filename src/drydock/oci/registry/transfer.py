@@ -38,7 +38,7 @@ def pull_image(
 
         def download(digest: str, size: int, moved: Position) -> None:
             with store.cache.scratch() as scratch:
-                with (scratch / "blob").open("wb") as file:
+                with (scratch / "blob").open("w+b") as file:
                     remote.download(digest, size, file, moved)
                 store.blobs.adopt(scratch / "blob", digest)
 

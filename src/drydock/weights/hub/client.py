@@ -1,7 +1,8 @@
 """Asks the Hub about a repository, and downloads its files into the standard cache."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -16,7 +17,8 @@ from drydock.errors import DrydockError, HostError, InputError
 from drydock.settings import Settings
 from drydock.util.parallel import Position, move_all
 from drydock.util.progress import Reporter
-from drydock.util.retries import RetryPolicy, TransientError
+from drydock.util.resumable import Download
+from drydock.util.retries import RetryPolicy, TransientError, is_transient
 from drydock.weights.hub.cache import HubCache
 from drydock.weights.hub.listing import COMMIT, HubFile, Listing, stays_inside
 
@@ -69,7 +71,7 @@ class Hub:
             entries = list(paginate(url, {"recursive": "true"}, build_hf_headers(), timeout=self.timeout))
             files = [_file(e["path"], e.get("size"), e.get("oid"), (e.get("lfs") or {}).get("oid")) for e in entries]
         except errors.HfHubHTTPError as error:
-            if _passing(error.response):
+            if is_transient(error.response.status_code):
                 raise
             return []
         except (ValueError, TypeError, KeyError):
@@ -107,32 +109,21 @@ class Hub:
             raise TransientError(f"the transfer failed ({type(error).__name__})") from None
 
     def _stream(self, url: str, partial: Path, size: int | None, moved: Position) -> None:
-        """Add the rest to a partial file. A connection that brought anything at all costs no attempt."""
-        partial.touch()
-        while (start := partial.stat().st_size) != size:
-            if size is None or start > size:
-                start = 0
-            try:
-                self._append(url, partial, start, moved)
-            except httpx2.TransportError:
-                if size is None or partial.stat().st_size <= start:
-                    raise
-                continue
-            if size not in (None, partial.stat().st_size):
-                raise TransientError(f"it sent {partial.stat().st_size} bytes of {size}")
-            return
+        @contextmanager
+        def request(wanted: dict[str, str]) -> Iterator[httpx2.Response]:
+            headers = build_hf_headers(library_name="drydock") | {"Accept-Encoding": "identity"} | wanted
+            # The client drops the token when it follows a redirect to another host.
+            with hf.get_session().stream("GET", url, headers=headers, timeout=self.timeout) as response:
+                if response.status_code != 416:
+                    hf_raise_for_status(response)
+                yield response
 
-    def _append(self, url: str, partial: Path, start: int, moved: Position) -> None:
-        headers = build_hf_headers(library_name="drydock") | {"Accept-Encoding": "identity"}
-        headers |= {"Range": f"bytes={start}-"} if start else {}
-        # The client drops the token when it follows a redirect to another host.
-        with hf.get_session().stream("GET", url, headers=headers, timeout=self.timeout) as response:
-            hf_raise_for_status(response)
-            with partial.open("r+b") as file:
-                file.truncate(file.seek(start if response.status_code == 206 else 0))
-                for chunk in response.iter_bytes():
-                    file.write(chunk)
-                    moved(file.tell())
+        partial.touch()
+        with partial.open("r+b") as file:
+            download = Download(file, size, moved)
+            download.attempt(request, resume=size is not None)
+        if size not in (None, download.position):
+            raise TransientError(f"it sent {download.position} bytes of {size}")
 
     def _ask(self, what: str, action: Callable[[], T], *, wait_for_network: bool = True) -> T:
         """Retry, and explain a failure in our own words: the library's quote signed URLs and headers."""
@@ -145,7 +136,7 @@ class Hub:
             except errors.HFValidationError:
                 raise InputError(f"{self.repository!r} is not a valid Hub id.") from None
             except errors.HfHubHTTPError as error:
-                if _passing(response := error.response):
+                if is_transient((response := error.response).status_code):
                     reason = f"it answered {response.status_code}"
                     raise TransientError(reason, response.headers.get("Retry-After", "")) from None
                 raise self._refusal(what, error) from None
@@ -173,10 +164,6 @@ class Hub:
             return InputError(f"{self.host} has no model called {self.repository} that you may see.", fix)
         fixes = {401: f"It refused the token. {_LOGIN}", 403: f"The model may be gated. {access}"}
         return HostError(f"Can't {what} at {self.host}: it answered {status}.", fixes.get(status, ""))
-
-
-def _passing(response: httpx2.Response) -> bool:
-    return response.status_code in (408, 429) or response.status_code >= 500
 
 
 def _file(path: str, size: int | None, git_sha1: str | None, sha256: object) -> HubFile | None:
