@@ -54,7 +54,7 @@ def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan
     if wheel_run and forked:
         raise InputError("An earlier run's wheels are a finished build.", "Leave out the vLLM repository and ref.")
     if not re.fullmatch(r"[0-9]*", wheel_run):
-        raise InputError(f"{wheel_run!r} is not a run's id.", "Give the number that ends the run's address.")
+        raise InputError(f"{wheel_run!r} is not a run's id.", "Give the number that ends the run's URL.")
     minutes = options.timeout_minutes.strip() or TIMEOUT_MINUTES
     if not re.fullmatch(r"[1-9][0-9]{0,3}", minutes) or int(minutes) > _LONGEST_JOB_MINUTES:
         raise InputError(f"The timeout {minutes!r} is not a number of minutes from 1 to {_LONGEST_JOB_MINUTES}.")
@@ -82,15 +82,15 @@ def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan
 
 
 def log_in(settings: Settings, repo: str) -> Path | None:
-    """Store a login for this job alone. `docker login` needs Docker, and shares its file with a runner's other jobs."""
+    """Store credentials for this job alone. `docker login` needs Docker, and shares its file with other jobs."""
     host = _repository(settings, repo).host
     if not (password := os.environ.get("REGISTRY_PASSWORD")):
         return None
-    login = base64.b64encode(f"{_variable('REGISTRY_USERNAME')}:{password}".encode()).decode()
+    auth = base64.b64encode(f"{_variable('REGISTRY_USERNAME')}:{password}".encode()).decode()
     # The runner empties this folder when the job ends.
     handle, path = tempfile.mkstemp(".json", "registry-", _variable("RUNNER_TEMP"))
     with os.fdopen(handle, "w") as file:
-        json.dump({"auths": {host: {"auth": login}}}, file)
+        json.dump({"auths": {host: {"auth": auth}}}, file)
     _append("GITHUB_ENV", {"REGISTRY_AUTH_FILE": path})
     return Path(path)
 

@@ -32,7 +32,7 @@ def ci_run() -> CiRun | None:
 
 
 def _public(remote: str) -> str | None:
-    """A remote's address without its login. A path on this host is nobody else's business."""
+    """A remote's URL without its credentials. A path on this host is nobody else's business."""
     if "://" not in remote and ":" in remote.partition("/")[0]:
         remote = "ssh://" + remote.replace(":", "/", 1)
     url = urlsplit(remote)

@@ -85,7 +85,7 @@ class Situation:
             return None
 
 
-class Rule(Model):
+class KnownBad(Model):
     """Applies when every condition that it states holds."""
 
     id: Name
@@ -138,7 +138,7 @@ class KnownModel(Model):
 
 
 class _Rules(Document):
-    rule: list[Rule]
+    rule: list[KnownBad]
     model: list[KnownModel]
 
 
@@ -147,7 +147,7 @@ def _data() -> _Rules:
     return load_data(_Rules, "known_bad.toml")
 
 
-def rules() -> list[Rule]:
+def rules() -> list[KnownBad]:
     return _data().rule
 
 

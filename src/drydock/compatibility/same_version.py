@@ -12,7 +12,7 @@ from drydock.schema import Document, EnvName, Line, Model, Name
 from drydock.util.files import load_data
 
 
-class Group(Model):
+class VersionGroup(Model):
     packages: list[PackagePattern]
     parts: PositiveInt | None = None
     why: Line
@@ -42,9 +42,9 @@ class Group(Model):
 
 
 class _Groups(Document):
-    groups: dict[Name, Group]
+    groups: dict[Name, VersionGroup]
 
 
 @cache
-def groups() -> dict[str, Group]:
+def groups() -> dict[str, VersionGroup]:
     return load_data(_Groups, "same_version.toml").groups

@@ -6,7 +6,7 @@ from drydock.fit.estimate import Estimate
 from drydock.fit.flags import Flags
 from drydock.fit.problems import KV_TOLERANCE, Problem, find_problems, flag_problems
 
-Change = dict[str, int | float | str]
+FlagChange = dict[str, int | float | str]
 
 _GPUS_A_NODE = 8
 _STAGES = (2, 3, 4, 8)
@@ -20,13 +20,13 @@ def suggestions(found: Estimate, again: Callable[[Flags], Estimate]) -> list[str
     if not _blocked(problems):
         return []
 
-    def attempt(change: Change) -> Estimate:
+    def attempt(change: FlagChange) -> Estimate:
         return again(_with(found.flags, change))
 
-    def works(change: Change) -> bool:
+    def works(change: FlagChange) -> bool:
         return not _blocked(find_problems(attempt(change)))
 
-    def shortened(change: Change) -> Change:
+    def shortened(change: FlagChange) -> FlagChange:
         changed = attempt(change)
         # Stay clear of the estimate's error where there is room to.
         margin = min(KV_TOLERANCE, changed.available / 2)
@@ -47,9 +47,9 @@ def suggestions(found: Estimate, again: Callable[[Flags], Estimate]) -> list[str
     return [_spelt(change) for change in [*working, *([whole] if whole else [])]]
 
 
-def _corrections(found: Estimate, ids: set[str]) -> Change:
+def _corrections(found: Estimate, ids: set[str]) -> FlagChange:
     """The repair of each flag that is wrong whatever the memory."""
-    change: Change = {}
+    change: FlagChange = {}
     if "dtype" in ids and found.flags.dtype != "auto":
         other = "float16" if found.config.kind.float16 else "float32"
         change["dtype"] = "bfloat16" if found.device.has_bfloat16 else other
@@ -60,7 +60,7 @@ def _corrections(found: Estimate, ids: set[str]) -> Change:
     return change
 
 
-def _economies(found: Estimate) -> Iterator[Change]:
+def _economies(found: Estimate) -> Iterator[FlagChange]:
     if found.utilization < _HIGHEST_UTILIZATION:
         yield {"gpu_memory_utilization": _HIGHEST_UTILIZATION}
     yield {"max_num_seqs": 64}
@@ -70,7 +70,7 @@ def _economies(found: Estimate) -> Iterator[Change]:
             yield {"quantization": "fp8"}
 
 
-def _layouts(found: Estimate) -> Iterator[Change]:
+def _layouts(found: Estimate) -> Iterator[FlagChange]:
     degrees = _degrees(found, max(_GPUS_A_NODE, found.flags.tensor_parallel_size))
     for tp in degrees:
         if tp > found.flags.tensor_parallel_size:
@@ -87,7 +87,7 @@ def _degrees(found: Estimate, most: int) -> list[int]:
     return [tp for tp in range(1, most + 1) if divides(tp)]
 
 
-def _with(flags: Flags, change: Change) -> Flags:
+def _with(flags: Flags, change: FlagChange) -> Flags:
     return flags.model_copy(update=change)
 
 
@@ -95,5 +95,5 @@ def _blocked(problems: list[Problem]) -> bool:
     return any(problem.severity != "hazard" for problem in problems)
 
 
-def _spelt(change: Change) -> str:
+def _spelt(change: FlagChange) -> str:
     return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in change.items())

@@ -30,7 +30,7 @@ class ModelType(Model):
     """False where vLLM runs transformers' own vision and audio towers, whole on every GPU."""
 
 
-class Knowledge(Document):
+class MemoryRules(Document):
     release: list[Release]
     least_capability: dict[str, ExactVersion]
     model_type: dict[str, ModelType]
@@ -47,5 +47,5 @@ class Knowledge(Document):
 
 
 @cache
-def knowledge() -> Knowledge:
-    return load_data(Knowledge, "memory.toml")
+def knowledge() -> MemoryRules:
+    return load_data(MemoryRules, "memory.toml")

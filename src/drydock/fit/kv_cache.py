@@ -21,7 +21,7 @@ _KINDS: dict[str, Kind] = {
 
 
 @dataclass(frozen=True)
-class Layer:
+class CacheLayer:
     """One layer's cache on one GPU."""
 
     token_bytes: int = 0
@@ -38,7 +38,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class KvCache:
-    layers: Counter[Layer]
+    layers: Counter[CacheLayer]
     in_flight: int
     share: float = 1
     """The part of the layers on the fullest stage of a pipeline."""
@@ -87,19 +87,21 @@ def unfamiliar(config: Config) -> list[str]:
     return sorted(names - _KINDS.keys()) + [key for key in keys if config.text.get(key)]
 
 
-def cache_layers(config: Config, tp: int, element_bytes: float, model_bytes: int, head_multiple: int) -> Counter[Layer]:
+def cache_layers(
+    config: Config, tp: int, element_bytes: float, model_bytes: int, head_multiple: int
+) -> Counter[CacheLayer]:
     kinds = layer_kinds(config) if config.kind.kv_cache else []
     # The last layers of some models read an earlier layer's cache.
     kinds = kinds[: max(len(kinds) - config.number("num_kv_shared_layers"), 0)]
-    layers: Counter[Layer] = Counter()
+    layers: Counter[CacheLayer] = Counter()
     for kind, count in Counter(kinds).items():
         if kind == "state":
-            layers[Layer(request_bytes=_state_elements(config) * model_bytes // tp)] += count
+            layers[CacheLayer(request_bytes=_state_elements(config) * model_bytes // tp)] += count
         elif kind != "none":
             size = int(_token_elements(config, kind, tp, head_multiple) * element_bytes)
-            layers[Layer(size, _window(config) if kind == "window" else 0)] += count
+            layers[CacheLayer(size, _window(config) if kind == "window" else 0)] += count
             if config.text.get("is_encoder_decoder"):
-                layers[Layer(request_bytes=size * config.number("max_source_positions"))] += count
+                layers[CacheLayer(request_bytes=size * config.number("max_source_positions"))] += count
     return layers
 
 

@@ -25,10 +25,10 @@ def solve(
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in system.items()
     ]
-    host, login = site.url.split("/")[2].rsplit(":", 1)[0], site.authorization(site.url)
+    host, headers = site.url.split("/")[2].rsplit(":", 1)[0], site.authorization(site.url)
     # rattler's limit is for a whole request, and a channel's listing may be tens of megabytes.
     seconds = max(int(retries.seconds * _READ_FACTOR), 1)
-    client = Client([AddHeadersMiddleware(lambda to, _path: login if to == host else None)], timeout=seconds)
+    client = Client([AddHeadersMiddleware(lambda to, _path: headers if to == host else None)], timeout=seconds)
 
     def attempt() -> list[rattler.RepoDataRecord]:
         gateway = rattler.Gateway(cache_dir=channel.cache.folder("repodata"), client=client)
@@ -44,7 +44,9 @@ def solve(
         try:
             return asyncio.run(solving)
         except exceptions.GatewayError as error:
-            channel.size(f"{site.url}noarch/repodata.json")  # Names a refused login or certificate, if that is it.
+            channel.size(
+                f"{site.url}noarch/repodata.json"
+            )  # Names refused credentials or a certificate, if that is it.
             raise TransientError(str(error).replace(site.url, public_url(site.url)).splitlines()[0]) from None
 
     try:

@@ -71,7 +71,7 @@ def fetch_sdist(
 
 
 def fetch_url(ws: Workspace, url: str, sha256: str | None = None) -> str:
-    """The sha256 of a file, now in the cache. Any login comes from netrc."""
+    """The sha256 of a file, now in the cache. Any credentials come from netrc."""
     with Web(Site(url), ws.cache, ws.settings, ws.report) as web:
         return web.download(url, sha256)
 

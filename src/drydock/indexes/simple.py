@@ -105,9 +105,9 @@ class PackageIndex:
 
     def _read_remote_metadata(self, link: Link) -> bytes:
         if link.has_metadata:
-            address, mark, query = link.url.partition("?")
+            url, mark, query = link.url.partition("?")
             try:
-                return self.web.page(f"{address}.metadata{mark}{query}").content
+                return self.web.page(f"{url}.metadata{mark}{query}").content
             except NotFoundError:
                 pass  # Some mirrors copy the promise and not the file.
         if not (size := link.size or self.web.size(link.url)):
@@ -123,9 +123,7 @@ def read_links(page: Page) -> list[Link]:
         anchors.feed(page.content.decode(errors="replace"))
         return [_link(anchors.base, entry) for entry in anchors.entries]
     except (ValueError, LookupError, TypeError, AttributeError, AssertionError, RecursionError):
-        raise HostError(
-            f"{public_url(page.url)} is not a page of a package index.", "Check the index's address."
-        ) from None
+        raise HostError(f"{public_url(page.url)} is not a page of a package index.", "Check the index's URL.") from None
 
 
 def _link(page: str, entry: dict[str, Any]) -> Link:
@@ -158,12 +156,11 @@ class _Anchors(HTMLParser):
         if href and tag == "base":
             self.base = urljoin(self.base, href)
         elif href and tag == "a":
-            address, _, fragment = href.partition("#")
+            url, _, fragment = href.partition("#")
             algorithm, _, digest = fragment.partition("=")
-            filename = unquote(address.partition("?")[0].rpartition("/")[2])
+            filename = unquote(url.partition("?")[0].rpartition("/")[2])
             self.entries.append(
-                given
-                | {"filename": filename, "url": address, "hashes": {algorithm: digest}, "yanked": "yanked" in given}
+                given | {"filename": filename, "url": url, "hashes": {algorithm: digest}, "yanked": "yanked" in given}
             )
 
 

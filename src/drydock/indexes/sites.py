@@ -1,4 +1,4 @@
-"""Where this user's indexes and conda channel are, and their logins."""
+"""Where this user's indexes and conda channel are, and their credentials."""
 
 import configparser
 import os
@@ -17,7 +17,7 @@ def index_site(settings: Settings, name: str, url: str | None, project: Path) ->
     """The user's mirror of an index, or else `url`, or else the index that their uv or pip would use."""
     variable = index_variable(name)
     url = settings.index_url(name) or url or _default_index(project)
-    if named := re.fullmatch(r"([\w.-]+)=(.+)", url):  # uv's NAME=URL, whose login has variables of its own.
+    if named := re.fullmatch(r"([\w.-]+)=(.+)", url):  # uv's NAME=URL, whose credentials have their own variables.
         return _site(settings, variable, named[2], index_variable(named[1]).replace("DRYDOCK", "UV", 1))
     return _site(settings, variable, url)
 
@@ -31,15 +31,15 @@ def channel_site(settings: Settings) -> Site:
 
 
 def _site(settings: Settings, variable: str, url: str, *also: str) -> Site:
-    # No message repeats the address, since it may hold a password.
+    # No message repeats the URL, since it may hold a password.
     try:
         parts = urlsplit(url.strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.path
     except ValueError:
         valid = False
     if not valid:
-        fix = f"Set {variable} to one, with any login in {variable}_USERNAME and {variable}_PASSWORD."
-        raise InputError(f"The address for {variable} is not a valid http or https URL.", fix)
+        fix = f"Set {variable} to one, with any credentials in {variable}_USERNAME and {variable}_PASSWORD."
+        raise InputError(f"The value for {variable} is not a valid http or https URL.", fix)
     username, password = settings.credentials(variable, *also)
     username, password = username or unquote(parts.username or ""), password or unquote(parts.password or "")
     return Site(

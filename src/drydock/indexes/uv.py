@@ -1,7 +1,7 @@
 """Has uv choose versions, from a catalogue that the caller supplies.
 
 uv is shown one index, on loopback, which answers from the catalogue. So the caller alone decides where each package
-comes from and which releases exist, uv never holds a login, and all traffic has the same retries and certificates.
+comes from and which releases exist, uv never holds credentials, and all traffic has the same retries and certificates.
 """
 
 import json
@@ -29,20 +29,20 @@ _LIMIT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Release:
+class OfferedVersion:
     version: str
     requires_python: str | None = None
     yanked: bool = False
 
 
-class Catalogue(Protocol):
-    def releases(self, package: str) -> Sequence[Release]: ...
+class PackageSource(Protocol):
+    def releases(self, package: str) -> Sequence[OfferedVersion]: ...
 
     def metadata(self, package: str, version: str) -> bytes: ...
 
 
 @dataclass(frozen=True)
-class Problem:
+class Requirements:
     python: str
     machine: str
     requirements: Sequence[str]
@@ -57,11 +57,11 @@ class NoSolutionError(CheckError):
     pass
 
 
-class AddressError(CheckError):
+class UrlDependencyError(CheckError):
     """The message is the name of a package that another asks for by URL."""
 
 
-def resolve(problem: Problem, catalogue: Catalogue) -> dict[str, str]:
+def resolve(problem: Requirements, catalogue: PackageSource) -> dict[str, str]:
     """The version of every package needed."""
     preferred = [f"{name}=={version}" for name, version in problem.preferences.items()]
     inputs = {
@@ -86,7 +86,7 @@ def resolve(problem: Problem, catalogue: Catalogue) -> dict[str, str]:
         reason = done.stderr.partition("No solution found")[2].partition("\n")[2]
         raise NoSolutionError(re.sub(r"\s+", " ", re.sub(r"^\W*(cause:)?", "", reason)).strip())
     if found := re.search(r"Package `(\S+)` was included as a URL dependency", done.stderr):
-        raise AddressError(found[1])
+        raise UrlDependencyError(found[1])
     if done.returncode:
         raise process.failure(done)
     return dict(re.findall(r"^([a-z0-9-]+)==(\S+)", done.stdout, re.MULTILINE))
@@ -112,7 +112,7 @@ def _compile() -> list[str]:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: PackageSource) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.catalogue = catalogue
         self.failures: list[Exception] = []
@@ -162,7 +162,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def _serving(catalogue: Catalogue) -> Iterator[_Server]:
+def _serving(catalogue: PackageSource) -> Iterator[_Server]:
     with _Server(catalogue) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -10,7 +10,7 @@ from drydock.compatibility.platform import cutoff, wheel_tags
 from drydock.errors import CheckError
 from drydock.indexes.simple import Link
 from drydock.indexes.target_indexes import Indexes
-from drydock.indexes.uv import Release
+from drydock.indexes.uv import OfferedVersion
 from drydock.project.package import LockedWheel
 from drydock.project.target import Target
 from drydock.util import files
@@ -25,7 +25,7 @@ class Candidate:
 
 
 @dataclass
-class Listing:
+class PackageFiles:
     fitting: list[Candidate] = field(default_factory=list)
     foreign: set[Version] = field(default_factory=set)
     """Releases with a wheel for some other platform or Python."""
@@ -39,12 +39,12 @@ class Catalogue:
         """Locked before, and so on offer whatever their date, even if yanked since."""
         self.lifted: Collection[str] | None = ()
         """The packages that the date doesn't hold for. None is all of them."""
-        self.listings: dict[str, Listing] = {}
+        self.listings: dict[str, PackageFiles] = {}
         self._tags, self._cutoff = wheel_tags(target), cutoff(target)
 
-    def releases(self, package: str) -> list[Release]:
+    def releases(self, package: str) -> list[OfferedVersion]:
         return [
-            Release(str(version), link.requires_python, link.yanked and not self.keeps(package, link))
+            OfferedVersion(str(version), link.requires_python, link.yanked and not self.keeps(package, link))
             for version, link in self.offered(package).items()
         ]
 
@@ -82,10 +82,10 @@ class Catalogue:
     def is_late(self, link: Link) -> bool:
         return link.uploaded is not None and link.uploaded >= self._cutoff
 
-    def _listing(self, package: str) -> Listing:
+    def _listing(self, package: str) -> PackageFiles:
         if package not in self.listings:
             links = self.indexes.serving(package).links(package)
-            listing = Listing(has_files=bool(links))
+            listing = PackageFiles(has_files=bool(links))
             for link, version, build, ranks in self._wheels(package, links):
                 if ranks:
                     listing.fitting.append(Candidate(version, link, (-min(ranks), build)))

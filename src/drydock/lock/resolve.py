@@ -9,7 +9,7 @@ from drydock.lock.base import lock_base
 from drydock.lock.source_packages import lock_sources
 from drydock.lock.stack import refuse_broken_stack
 from drydock.lock.toolchain import lock_toolchain
-from drydock.lock.upgrade import Change, changes, read_upgrade
+from drydock.lock.upgrade import LockChange, changes, read_upgrade
 from drydock.lock.wheels import lock_wheels
 from drydock.project.lock_file import Lock, LockedBase
 from drydock.project.package import LockedConda
@@ -24,7 +24,7 @@ class Update:
     lock: Lock
     created: bool
     written: bool
-    changes: list[Change]
+    changes: list[LockChange]
 
 
 def ensure_lock(ws: Workspace, target: Target, *, write: bool = True) -> Lock:

@@ -25,7 +25,7 @@ Fault = tuple[str, str]
 _NAMES = {"cuda": "CUDA", "rocm": "ROCm", "tpu": "TPU", "cpu": "CPU"}
 
 
-class Knowledge(Document):
+class StackRules(Document):
     cuda_dependencies: list[PackagePattern]
     deep_gemm_bundled_from: ExactVersion
     vllm_cuda_major: dict[Line, int]
@@ -40,7 +40,7 @@ class Build:
 
 
 def refuse_broken_stack(target: Target, lock: Lock, requires: Mapping[str, Sequence[str]]) -> None:
-    known = files.load_data(Knowledge, "stacks.toml")
+    known = files.load_data(StackRules, "stacks.toml")
     versions = {wheel.name: Version(wheel.version) for wheel in lock.wheels}
     builds = {name: _build(name, versions[name], requires[name], known) for name in versions}
     builds |= {source.name: _source_build(target, source, known) for source in lock.sources}
@@ -57,7 +57,7 @@ def refuse_broken_stack(target: Target, lock: Lock, requires: Mapping[str, Seque
         raise CheckError(f"The stack of {target.name} can't work, so it was not locked:{problems}", fixes)
 
 
-def _source_build(target: Target, source: LockedSource, known: Knowledge) -> Build:
+def _source_build(target: Target, source: LockedSource, known: StackRules) -> Build:
     """What is compiled here suits the target. What arrives compiled may not."""
     if source.binaries_from:
         return _build(source.name, Version(source.binaries_from.version), source.requires, known)
@@ -66,7 +66,7 @@ def _source_build(target: Target, source: LockedSource, known: Knowledge) -> Bui
     return Build()
 
 
-def _build(name: str, version: Version, requires: Sequence[str], known: Knowledge) -> Build:
+def _build(name: str, version: Version, requires: Sequence[str], known: StackRules) -> Build:
     if found := re.search(r"(?:^|\.)cu(\d\d)\d", version.local or ""):
         return Build("cuda", int(found[1]))
     if found := re.search(r"(?:^|\.)(rocm|cpu|tpu)", version.local or ""):
@@ -141,7 +141,7 @@ def _mixed_cuda(target: Target, versions: Mapping[str, Version], builds: Mapping
         )
 
 
-def _no_deep_gemm(target: Target, versions: Mapping[str, Version], known: Knowledge) -> Iterator[Fault]:
+def _no_deep_gemm(target: Target, versions: Mapping[str, Version], known: StackRules) -> Iterator[Fault]:
     vllm = versions.get(target.vllm_package)
     if target.deep_gemm == "bundled" and vllm and Version(vllm.base_version) < Version(known.deep_gemm_bundled_from):
         yield (

@@ -22,7 +22,7 @@ class Upgrade:
 
 
 @dataclass(frozen=True)
-class Change:
+class LockChange:
     name: str
     old: str | None
     new: str | None
@@ -40,7 +40,7 @@ def read_upgrade(target: Target, given: Iterable[str]) -> Upgrade:
     )
 
 
-def changes(old: Lock | None, new: Lock) -> list[Change]:
+def changes(old: Lock | None, new: Lock) -> list[LockChange]:
     before, after = _entries(old) if old else {}, _entries(new)
     moved = []
     for name in sorted(before | after):
@@ -48,7 +48,7 @@ def changes(old: Lock | None, new: Lock) -> list[Change]:
         if was == now:
             continue
         detail = 1 if was and now and was[0] == now[0] else 0
-        moved.append(Change(name, was[detail] if was else None, now[detail] if now else None))
+        moved.append(LockChange(name, was[detail] if was else None, now[detail] if now else None))
     return moved
 
 

@@ -35,7 +35,7 @@ def resolve_wheels(
 ) -> list[LockedWheel]:
     """Wheels for some other purpose than the image, with the target's platform, indexes and date."""
     # Any patch release of the target's Python may be locked, and some wheels refuse the first few.
-    problem = uv.Problem(f"{target.python}.99", MACHINES[target.platform], requirements, constraints)
+    problem = uv.Requirements(f"{target.python}.99", MACHINES[target.platform], requirements, constraints)
     with Indexes(ws, target) as indexes:
         catalogue = Catalogue(target, indexes, {})
         return [catalogue.locked(*pin) for pin in sorted(_solve(problem, catalogue).items())]
@@ -87,14 +87,16 @@ def _still_valid(target: Target, previous: Lock | None, upgrades: Iterable[str])
     }
 
 
-def _problem(target: Target, python: str, sources: Sequence[LockedSource], kept: Iterable[LockedWheel]) -> uv.Problem:
+def _problem(
+    target: Target, python: str, sources: Sequence[LockedSource], kept: Iterable[LockedWheel]
+) -> uv.Requirements:
     pins = [
         f"{name}[{','.join(pin.extras)}]=={pin.version}"
         for name, pin in target.pins.items()
         if name not in target.sources
     ]
     overrides = target.overrides.items()
-    return uv.Problem(
+    return uv.Requirements(
         python,
         MACHINES[target.platform],
         requirements=[*pins, *target.packages, *(text for source in sources for text in source.requires)],
@@ -111,7 +113,7 @@ def _override(target: Target, name: str, version: str) -> str:
     return f"{name}[{','.join(sorted(extras))}]=={version}"
 
 
-def _lift_date(problem: uv.Problem, catalogue: Catalogue, upgrades: Mapping[str, Requirement]) -> uv.Problem:
+def _lift_date(problem: uv.Requirements, catalogue: Catalogue, upgrades: Mapping[str, Requirement]) -> uv.Requirements:
     """Free the upgraded packages from the date, and what they need. The latter pass it only if they must."""
     problem = replace(problem, constraints=[str(requirement) for requirement in upgrades.values()])
     # With no date at all first, to learn which releases the rest of the stack leaves room for.
@@ -147,13 +149,13 @@ def _warn_of_near_misses(ws: Workspace, target: Target, versions: Mapping[str, s
                 ws.report.warn(f"{target.name}: {key} names {name}, which nothing needs. Did you mean {near[0]}?")
 
 
-def _solve(problem: uv.Problem, catalogue: Catalogue) -> dict[str, str]:
+def _solve(problem: uv.Requirements, catalogue: Catalogue) -> dict[str, str]:
     try:
         return uv.resolve(problem, catalogue) if problem.requirements else {}
-    except uv.AddressError as error:
+    except uv.UrlDependencyError as error:
         raise CheckError(
-            f"A package of {catalogue.target.name} asks for {error.message} by its address, which a lock can't hold.",
-            f'Add [sources.{error.message}] with wheel = "ADDRESS" or git = "ADDRESS", or an entry under [overrides].',
+            f"A package of {catalogue.target.name} asks for {error.message} by its URL, which a lock can't hold.",
+            f'Add [sources.{error.message}] with wheel = "URL" or git = "URL", or an entry under [overrides].',
         ) from None
     except uv.NoSolutionError as error:
         message = f"The packages of {catalogue.target.name} can't be resolved. {error.message}"

@@ -1,4 +1,4 @@
-"""Makes and checks Sigstore bundles with cosign. cosign sees only files, so it needs no registry login.
+"""Makes and checks Sigstore bundles with cosign. cosign sees only files, so it needs no registry credentials.
 
 With a key it runs with no transparency log and reaches no service but the key's own KMS, if it has one.
 """
@@ -76,7 +76,7 @@ class Trust:
 @dataclass(frozen=True)
 class Signer:
     key: str | None
-    """A file, `env://NAME` or a KMS address. None signs keyless, with the CI job's identity."""
+    """A file, `env://NAME` or a KMS URL. None signs keyless, with the CI job's identity."""
 
     def __post_init__(self) -> None:
         if self.key:

@@ -93,8 +93,8 @@ def parse(text: str) -> Reference:
 def _split(text: str) -> tuple[Repository, str | None, str | None]:
     text = text.strip()
     if "@" in text.rpartition("/")[0]:
-        # Not quoted back, since this is how a password is written into an address.
-        raise InputError("An image reference can't hold a login.", "Log in with `docker login` or `podman login`.")
+        # Not quoted back, since this is how a password is written into a URL.
+        raise InputError("An image reference can't hold credentials.", "Log in with `docker login` or `podman login`.")
     if "://" in text:
         raise InputError(f"{text!r} is a URL, not an image reference.", f"Write {text.partition('://')[2]}.")
     name, at, digest = text.partition("@")

@@ -17,7 +17,7 @@ class Started:
 
 
 def init(folder: Path, selection: str = "all") -> Started:
-    """Nothing is overwritten. A target that is there keeps its whole folder, so no stranger's lock joins it."""
+    """Nothing is overwritten. A target that is there keeps its whole folder, so no shipped lock joins it."""
     shipped = Project(files.shipped())
     names = {name for target in shipped.targets(selection) for name in shipped.lineage(target.name)}
     result = Started(kept=[f"images/{name}" for name in Project(folder).target_names() if name in names])

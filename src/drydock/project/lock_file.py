@@ -1,4 +1,4 @@
-"""`images/<name>/lock.json`: every file that goes into an image. It holds no download address."""
+"""`images/<name>/lock.json`: every file that goes into an image. It holds no download URL."""
 
 from datetime import date
 

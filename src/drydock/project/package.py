@@ -34,7 +34,7 @@ def _requirement(text: str) -> str:
     except InvalidRequirement as error:
         raise ValueError(f"{text!r} is not a requirement: {str(error).splitlines()[0]}") from None
     if requirement.url:
-        raise ValueError(f"{requirement.name} names an address. Put it under [sources] instead")
+        raise ValueError(f"{requirement.name} names a URL. Put it under [sources] instead")
     requirement.name = package_name(requirement.name)
     return str(requirement)
 

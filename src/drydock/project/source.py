@@ -33,18 +33,18 @@ def is_url(place: str) -> bool:
 
 
 def _without_secret(place: str) -> str:
-    """A target is copied into its image, so an address in it must be fit to publish. No message repeats it."""
+    """A target is copied into its image, so a URL in it must be fit to publish. No message repeats it."""
     if place.startswith("-") or re.match(r"\w+::", place):
         raise ValueError("this is not a URL or a path")
     if "://" not in place:
         return place
     try:
-        has_login = holds_credentials(place)
+        has_credentials = holds_credentials(place)
     except ValueError:
         raise ValueError("this is not a valid URL") from None
-    if has_login:
+    if has_credentials:
         raise ValueError(
-            "this address holds a login, which would be copied into the image. "
+            "this URL holds credentials, which would be copied into the image. "
             "Leave it out, and use a git credential helper, ~/.netrc or DRYDOCK_GIT_TOKEN"
         )
     return place
@@ -116,7 +116,7 @@ class Content(Record):
     """Which code a source named when it was locked."""
 
     origin: Sha256
-    """A fingerprint of the address and ref. While it holds, locking again keeps the commit or the file."""
+    """A fingerprint of the URL and ref. While it holds, locking again keeps the commit or the file."""
     commit: Commit | None = None
     tags: dict[Ref, Commit] = {}
     """The tags nearest to the commit. A build sees only these, so a later tag can't change the version."""

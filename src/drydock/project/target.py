@@ -45,11 +45,11 @@ def _package_pattern(text: str) -> str:
 def _index_url(url: str) -> str:
     if re.search(r"://[^?#]*@", url) or holds_credentials(url):
         raise ValueError(
-            "this address holds a login, which would be copied into the image. "
+            "this URL holds credentials, which would be copied into the image. "
             "Leave it out, and set DRYDOCK_INDEX_<NAME>_USERNAME and _PASSWORD, or use ~/.netrc"
         )
     if not re.fullmatch(r"https?://[^\s/?#]+(/[^\s?#]*)?", url):
-        raise ValueError("this is not the http or https address of an index")
+        raise ValueError("this is not the http or https URL of an index")
     return url
 
 

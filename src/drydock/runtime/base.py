@@ -43,7 +43,7 @@ def override(settings: Settings) -> str | None:
 def choose(ws: Workspace, target: Target, lock: Lock) -> ChosenBase:
     reference = override(ws.settings) or base_reference(target, lock)
     if reference == DEFAULT_BASE and not ws.engine.inspect(reference) and ws.engine.inspect(BOOTSTRAPPED):
-        ws.report.info(f"The lock fixes no digest of {reference}, so {BOOTSTRAPPED} stands in for it.")
+        ws.report.info(f"The lock fixes no digest of {reference}, so {BOOTSTRAPPED} is used in its place.")
         reference = BOOTSTRAPPED
     # No two bootstraps give the same bytes, so like the OS packages a bootstrapped base counts by name.
     if "@" in reference or reference == BOOTSTRAPPED:
@@ -79,7 +79,7 @@ def check_platform(ws: Workspace, target: Target) -> None:
 def bootstrap(ws: Workspace, mirror: str = "", platform: str = "") -> str:
     """Make a minimal Debian from the package archive alone, and import it into the engine."""
     if holds_credentials(mirror):
-        raise InputError("The mirror's address holds a login, which would end up in the image.", "Use one without.")
+        raise InputError("The mirror's URL holds credentials, which would end up in the image.", "Use one without.")
     if mirror:
         ws.report.warn("With a mirror, only the main suite is used: the base gets no fixes between point releases.")
     engine = ws.engine

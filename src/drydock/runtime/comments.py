@@ -14,7 +14,7 @@ def instructions(text: str) -> list[str]:
     From the first here-document on, every line counts, since a `#` in one may be code.
     """
     lines = text.splitlines()
-    kept = []
+    kept: list[str] = []
     for position, line in enumerate(lines):
         if line.strip() and (not line.lstrip().startswith("#") or _DIRECTIVE.match(line)):
             if "<<" in line:

@@ -184,7 +184,7 @@ class Builder:
 
 
 def _write_job(work: Path, job: Mapping[str, object]) -> list[str]:
-    """Supply the guest script and its library. Returns Python's arguments."""
+    """Supply the script that runs the hooks, and its library. Returns Python's arguments."""
     shutil.copytree(pyproject_hooks.__path__[0], work / "lib" / pyproject_hooks.__name__)
     shutil.copy(context.IN_IMAGE / "source_hooks.py", work)
     (work / "job.json").write_text(json.dumps({**job, "work": "/build/work"}))

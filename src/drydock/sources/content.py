@@ -27,7 +27,7 @@ def mirror_of(ws: Workspace, source: Source) -> git.Mirror:
 
 
 def find_content(ws: Workspace, target: Target, name: str, kept: Content | None) -> Content:
-    """What the source names today, or `kept` if that came from the same address and ref."""
+    """What the source names today, or `kept` if that came from the same URL and ref."""
     source = target.sources[name]
     local = inputs.local_sha256(ws, target, name)
     origin = fingerprint([source.kind, source.place, source.ref, source.sha256, local])

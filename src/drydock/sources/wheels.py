@@ -88,7 +88,7 @@ def settle(texts: Iterable[str], lock: Lock, owner: str, extras: Iterable[str] =
         except InvalidRequirement:
             raise InputError(f"{owner} declares {text!r}, which is not a requirement.") from None
         if need.marker is None or any(need.marker.evaluate(environment | {"extra": extra}) for extra in extras):
-            # A lock holds no address. The package then comes from an index, or from a source of its own.
+            # A lock holds no URL. The package then comes from an index, or from a source of its own.
             need.name, need.marker, need.url = canonicalize_name(need.name), None, None
             found.append(need)
     return found

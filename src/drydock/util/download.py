@@ -1,4 +1,4 @@
-"""Reads from web servers: logins, bounded retries, and downloads that resume and are verified."""
+"""Reads from web servers: credentials, bounded retries, and downloads that resume and are verified."""
 
 import base64
 import functools
@@ -34,17 +34,21 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Site:
-    """An address with no login in it, and the login that goes to its host alone."""
+    """A URL with no credentials in it, and the credentials that go to its host alone."""
 
     url: str
-    login: tuple[str, str] | None = field(default=None, repr=False)
-    login_fix: str = "Add the host to ~/.netrc."
+    credentials: tuple[str, str] | None = field(default=None, repr=False)
+    credentials_fix: str = "Add the host to ~/.netrc."
 
     def authorization(self, url: str) -> dict[str, str]:
         ours, theirs = httpx2.URL(self.url), httpx2.URL(url)
         same = (ours.scheme, ours.host, ours.port) == (theirs.scheme, theirs.host, theirs.port)
-        login = (self.login if same else None) or _netrc_login(theirs.host)
-        return {"Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"} if login else {}
+        credentials = (self.credentials if same else None) or _netrc_credentials(theirs.host)
+        return (
+            {"Authorization": f"Basic {base64.b64encode(':'.join(credentials).encode()).decode()}"}
+            if credentials
+            else {}
+        )
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ class Web:
         return self._retry("read", url, attempt)
 
     def size(self, url: str) -> int | None:
-        """A file's size, if the server tells it. Not by HEAD, which signed addresses refuse."""
+        """A file's size, if the server tells it. Not by HEAD, which signed URLs refuse."""
 
         def attempt() -> int | None:
             with self._open(url, {"Range": "bytes=0-0"}) as response:
@@ -154,11 +158,11 @@ class Web:
                     raise TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
                 if status >= 300 and status != 416:
                     kind = NotFoundError if status in (404, 410) else RefusedError
-                    fix = f"It may need a login. {self.site.login_fix}" if status in (401, 403) else ""
+                    fix = f"It may need credentials. {self.site.credentials_fix}" if status in (401, 403) else ""
                     raise kind(f"{public_url(url)} answered {said}.", fix, status)
                 yield response
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
-            raise HostError(f"{public_url(url)} is not an http or https address.") from None
+            raise HostError(f"{public_url(url)} is not an http or https URL.") from None
         except httpx2.ConnectError as error:
             if isinstance(tls.failure(error), ssl.SSLCertVerificationError):
                 fix = "Set SSL_CERT_FILE to a bundle that holds your company's certificate authority."
@@ -170,7 +174,7 @@ class Web:
         return self.retries.retry(action, parts.netloc, f"{verb} {parts.path}", self.report.warn)
 
 
-def _netrc_login(host: str) -> tuple[str, str] | None:
+def _netrc_credentials(host: str) -> tuple[str, str] | None:
     path = Path(os.environ.get("NETRC") or Path.home() / ".netrc")
     try:
         entry = netrc.netrc(path).authenticators(host)

@@ -1,4 +1,4 @@
-"""git on the host: a cached mirror of each repository, and work trees that hold no address and no login."""
+"""git on the host: a cached mirror of each repository, and work trees that hold no URL and no credentials."""
 
 import hashlib
 import os
@@ -52,7 +52,7 @@ def is_local(url: str) -> bool:
 
 
 def relative_url(parent: str, url: str) -> str:
-    """A submodule's address, which git reads against its parent's when it starts with a dot."""
+    """A submodule's URL, which git reads against its parent's when it starts with a dot."""
     if not url.startswith(("./", "../")):
         return url
     parent, separator = parent.rstrip("/"), "/"
@@ -69,19 +69,19 @@ class Mirror:
     settings: Settings
     url: str
     named_url: str = ""
-    """For a submodule, the address that the user gave. The token goes to that host alone."""
+    """For a submodule, the URL that the user gave. The token goes to that host alone."""
 
     def resolve(self, ref: str) -> str:
         """The commit that a branch, tag or commit names today. It is in the mirror afterwards."""
         with self._opened() as folder:
             if re.fullmatch(r"[0-9a-f]{40}", ref):
-                return self._obtain(folder, ref)
+                return self._ensure_commit(folder, ref)
             names = [line.partition("\t")[2] for line in self._remote(folder, "ls-remote").stdout.splitlines()]
             if name := next((n for n in (ref, f"refs/tags/{ref}", f"refs/heads/{ref}") if n in names), None):
                 self._fetch(folder, f"+{name}:refs/wanted")
                 return self._keep(folder, "refs/wanted")
             if re.fullmatch(r"[0-9a-fA-F]{7,40}", ref):
-                return self._obtain(folder, ref)
+                return self._ensure_commit(folder, ref)
         known = {name.split("/", 2)[2] for name in names if re.fullmatch(r"refs/(heads|tags)/[^^]+", name)}
         hint = suggest(ref, known)
         raise InputError(f"{mask(self.url)} has no branch or tag {ref!r}.", hint if len(hint) < 300 else "")
@@ -103,17 +103,17 @@ class Mirror:
         tree.mkdir(parents=True, exist_ok=True)
         _git(tree, "init", "--quiet", "--template=")
         with self._opened() as folder:
-            self._obtain(folder, commit)
+            self._ensure_commit(folder, commit)
             _git(tree, "fetch", "--quiet", "--no-tags", "--update-shallow", "--no-auto-gc", folder, _kept(commit))
         (tree / ".git" / "FETCH_HEAD").unlink()
         _git(tree, "checkout", "--quiet", "--detach", commit)
         for name, tagged in tags.items():
             _git(tree, "tag", "--annotate", f"--message={name}", "--", name, tagged)
         for path, url, wanted in _submodules(tree):
-            address = relative_url(self.url, url)
-            if address.startswith("-") or (is_local(address) and not is_local(self.url)):
+            absolute = relative_url(self.url, url)
+            if absolute.startswith("-") or (is_local(absolute) and not is_local(self.url)):
                 raise InputError(f"The submodule {path} of {mask(self.url)} names a folder of this host.")
-            replace(self, url=address, named_url=self.named_url or self.url).check_out(wanted, {}, tree / path)
+            replace(self, url=absolute, named_url=self.named_url or self.url).check_out(wanted, {}, tree / path)
 
     @contextmanager
     def _opened(self) -> Iterator[Path]:
@@ -125,7 +125,7 @@ class Mirror:
             _git(folder, "init", "--quiet", "--bare", "--template=")
             yield folder
 
-    def _obtain(self, folder: Path, commit: str) -> str:
+    def _ensure_commit(self, folder: Path, commit: str) -> str:
         if _commit(folder, _kept(commit)):
             return commit
         self._fetch(folder, "+refs/heads/*:refs/heads/*")
@@ -148,7 +148,7 @@ class Mirror:
     def _remote(
         self, folder: Path, *words: str, refspecs: tuple[str, ...] = (), check: bool = True
     ) -> process.Completed:
-        """Talk to the remote with the user's settings, which is where their logins, proxy and CA are."""
+        """Talk to the remote with the user's settings, which is where their credentials, proxy and CA are."""
         options = ["--git-dir=.", "-c", "http.lowSpeedLimit=100", "-c", "http.lowSpeedTime=120"]
         named = urlsplit(self.named_url or self.url)
         if self.settings.git_token and (named.scheme == "https" or named.hostname in ("localhost", "127.0.0.1")):
@@ -170,7 +170,7 @@ class Mirror:
             message = mask(f"Can't fetch {self.url}:\n{process.tail(done, 6)}")
             if is_local(self.url):
                 raise InputError(message)
-            raise HostError(message, f"Check the address. A private repository needs your git login, or {TOKEN}.")
+            raise HostError(message, f"Check the URL. A private repository needs your git credentials, or {TOKEN}.")
         return done
 
 
@@ -183,7 +183,7 @@ def _commit(folder: Path, name: str) -> str:
 
 
 def _submodules(tree: Path) -> Iterator[tuple[str, str, str]]:
-    """The path, address and commit of each."""
+    """The path, URL and commit of each."""
     listed = _git(tree, "config", "--null", "--blob=HEAD:.gitmodules", "--list", check=False).stdout
     settings = dict(entry.partition("\n")[::2] for entry in listed.split("\0"))
     sections = {path: key.removesuffix(".path") for key, path in settings.items() if key.endswith(".path")}

@@ -1,4 +1,4 @@
-"""How steps and adapters tell the user what is going on, without printing."""
+"""How the code below the command line tells the user what is going on, without printing."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -18,7 +18,7 @@ _PLATFORMS = ("linux/amd64", "linux/arm64")
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedWeights:
     reference: Digest
     tag: Tag
     baked: Baked
@@ -26,12 +26,12 @@ class Published:
 
 def push_weights(
     ws: Workspace, choice: ModelChoice, repo: str, compression: str, platform: str, *, rehash: bool = False
-) -> Published:
+) -> PublishedWeights:
     repository = Repository.parse(repo)
     for flag, value, known in (("compression", compression, _COMPRESSIONS), ("platform", platform, _PLATFORMS)):
         if value not in known:
             raise InputError(f"--{flag} can't be {value!r}.", f"Choose from: {', '.join(known)}.")
-    # A wrong address, login or limit should show before the download, not after.
+    # A wrong repository, password or limit should show before the download, not after.
     limit_for(repository, ws.settings)
     with Remote(repository, ws.settings, ws.report, write=True) as remote:
         remote.resolve("latest")
@@ -53,4 +53,4 @@ def push_weights(
     name = re.sub(r"[^A-Za-z0-9_.-]", "_", baked.model.recipe).lstrip(".-")[:90]
     tag = repository.tag("-".join(filter(None, [name, (revision or "")[:12], oci.short(image.digest)])))
     push_image(ws.store, image, str(repository), [tag.name], ws.settings, ws.report)
-    return Published(repository.at(image.digest), tag, baked)
+    return PublishedWeights(repository.at(image.digest), tag, baked)

@@ -26,7 +26,7 @@ NO_ENGINE = {"PATH": "", "DRYDOCK_ENGINE": ""}
         ("diff --old x", "--new"),
         ("--help biuld", "Did you mean build?"),
         ("prune -- --dry-run", "--dry-run"),
-        ("base --mirror http://me:pw@127.0.0.1:1/", "holds a login"),
+        ("base --mirror http://me:pw@127.0.0.1:1/", "holds credentials"),
     ],
 )
 def test_bad_input_is_status_2_with_no_traceback(drydock, words, said):

@@ -13,7 +13,8 @@ from drydock.indexes.simple import read_links
 from drydock.indexes.sites import index_site
 from drydock.lock import resolve_wheels
 from drydock.settings import Settings
-from drydock.util.download import Page, Site, shown
+from drydock.util.download import Page, Site
+from drydock.util.redaction import public_url
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_each_setting_gives_way_to_the_next(home, monkeypatch):
             (home / place).write_text(text.format(url))
         else:
             monkeypatch.setenv(place, url)
-        assert (default(home).url, default(home).login) == (f"https://{host}.example/simple/", ("me", "p@ss"))
+        assert (default(home).url, default(home).credentials) == (f"https://{host}.example/simple/", ("me", "p@ss"))
         (home / ".config/uv/uv.toml").unlink(missing_ok=True)
 
 
@@ -55,7 +56,7 @@ def test_a_named_uv_index_keeps_its_address_and_login(home, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", "corp=https://corp.example/simple")
     monkeypatch.setenv("UV_INDEX_CORP_USERNAME", "me")
     monkeypatch.setenv("UV_INDEX_CORP_PASSWORD", "word")
-    assert (default(home).url, default(home).login) == ("https://corp.example/simple/", ("me", "word"))
+    assert (default(home).url, default(home).credentials) == ("https://corp.example/simple/", ("me", "word"))
 
 
 def test_extra_indexes_and_other_uv_settings_do_not_reach_a_lock(site, monkeypatch):
@@ -90,7 +91,7 @@ def test_a_broken_netrc_is_named_without_quoting_it(home):
 
 
 def test_addresses_are_shown_without_secrets():
-    assert shown("https://u:p@a.example/t/token/c/f.whl?sig=s#x") == "https://a.example/t/****/c/f.whl"
+    assert public_url("https://u:p@a.example/t/token/c/f.whl?sig=s#x") == "https://a.example/t/****/c/f.whl"
 
 
 def test_an_html_page_as_vendors_write_it():

@@ -88,7 +88,7 @@ def test_an_override_replaces_or_leaves_out(site):
 def test_a_ready_wheel_stands_in_for_a_dependency_given_by_address(site):
     site.publish("vllm", "1.0", f"triton @ {site.index.origin}/elsewhere/triton-3.8-py3-none-any.whl")
     site.write()
-    with pytest.raises(CheckError, match=r"(?s)triton by its address.*\[sources.triton\]"):
+    with pytest.raises(CheckError, match=r"(?s)triton by its URL.*\[sources.triton\]"):
         site.lock()
     assert not site.index.asked("elsewhere")
     wheel = site.publish("triton", "3.8", "dep")

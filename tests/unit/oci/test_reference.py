@@ -36,7 +36,7 @@ def test_reads_references_as_docker_does(text, expected):
         ("a.io/b:", "not a tag"),
         ("a.io/b:1+2", "not a tag"),
         ("a.io/b@sha256:abc", "not a digest"),
-        ("https://me:hunter2@a.io/b", "can't hold a login"),
+        ("https://me:hunter2@a.io/b", "can't hold credentials"),
     ],
 )
 def test_says_what_is_wrong(text, said):

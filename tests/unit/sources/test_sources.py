@@ -67,9 +67,9 @@ def locked_wheel(ws, path, name="vllm", more=(), **source):
         ({"git": URL, "subdirectory": "../up"}, "inside the source"),
         ({"git": URL, "patchs": []}, "Did you mean patches"),
         ({"wheel": "a.whl", "patches": ["p"]}, "no effect on a ready wheel"),
-        ({"git": "https://me:hunter2@example.com/x"}, "holds a login"),
-        ({"git": "https://hunter2@example.com/x"}, "holds a login"),
-        ({"archive": "https://example.com/x.tgz?private_token=hunter2"}, "holds a login"),
+        ({"git": "https://me:hunter2@example.com/x"}, "holds credentials"),
+        ({"git": "https://hunter2@example.com/x"}, "holds credentials"),
+        ({"archive": "https://example.com/x.tgz?private_token=hunter2"}, "holds credentials"),
         ({"git": URL, "env": {"GH_TOKEN": "hunter2"}}, "looks like a secret"),
     ],
 )
@@ -285,7 +285,7 @@ def test_a_build_against_another_torch_than_the_images_is_refused(ws, tmp_path):
         ({"ref": "main"}, "needs --vllm-repo"),
         ({"network": True}, "goes with --vllm-repo"),
         ({"wheel": "missing.whl"}, "there is no wheel"),
-        ({"repository": "https://me:hunter2@example.com/x"}, "holds a login"),
+        ({"repository": "https://me:hunter2@example.com/x"}, "holds credentials"),
     ],
 )
 def test_flags_that_make_no_source_are_refused(ws, flags, said):

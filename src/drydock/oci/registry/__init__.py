@@ -1,4 +1,4 @@
-"""A client of the OCI distribution API, which uses the logins and certificates that Docker and podman keep."""
+"""A client of the OCI distribution API, which uses the credentials and certificates that Docker and podman keep."""
 
 from drydock.oci.registry.remote import Manifest, Remote
 from drydock.oci.registry.transfer import copy_image, pull_image, push_image, resolve_digest

@@ -31,18 +31,18 @@ class Credentials:
 
 
 def find_credentials(repository: Repository) -> Credentials | None:
-    """The first login for this repository, in the order of containers-auth.json(5)."""
+    """The first credentials for this repository, in the order of containers-auth.json(5)."""
     for path in _credential_files():
         try:
-            login = _credentials_in(json.loads(path.read_bytes().strip() or b"{}"), repository, path)
+            found = _credentials_in(json.loads(path.read_bytes().strip() or b"{}"), repository, path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             continue
         except (ValueError, TypeError, AttributeError, KeyError):
             # The cause stays out of the message, since it may quote the file.
             fix = "Repair or remove the file, and log in again."
-            raise HostError(f"Can't read the login for {repository.host} from {path}.", fix) from None
-        if login:
-            return login
+            raise HostError(f"Can't read the credentials for {repository.host} from {path}.", fix) from None
+        if found:
+            return found
     return None
 
 
@@ -75,8 +75,8 @@ def _credential_files() -> Iterator[Path]:
 def _credentials_in(config: dict[str, Any], repository: Repository, path: Path) -> Credentials | None:
     helpers = {_scope(key): name for key, name in (config.get("credHelpers") or {}).items()}
     helper = helpers.get(repository.host) or config.get("credsStore")
-    if helper and (login := _ask_helper(helper, repository.host, path)):
-        return login
+    if helper and (found := _ask_helper(helper, repository.host, path)):
+        return found
     entries = {_scope(key): entry for key, entry in (config.get("auths") or {}).items()}
     scope = str(repository)
     while scope:  # podman can log in to one namespace of a registry. The narrowest wins.

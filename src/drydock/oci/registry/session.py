@@ -1,4 +1,4 @@
-"""HTTP to one repository: the scheme, the login, and what each failure means."""
+"""HTTP to one repository: the scheme, the credentials, and what each failure means."""
 
 import json
 import re
@@ -85,7 +85,7 @@ class Session:
                     raise self._failure(response)
                 self._answer(response, sent)
             if streamed:
-                raise TransientError("the login expired during an upload", retry_after="0")
+                raise TransientError("the credentials expired during an upload", retry_after="0")
 
     def _is_registry(self, url: httpx2.URL) -> bool:
         return self._origin is not None and (url.scheme, url.netloc) == (self._origin.scheme, self._origin.netloc)
@@ -128,17 +128,19 @@ class Session:
                 raise self._failure(refusal)
 
     def _token(self, challenge: dict[str, str]) -> str:
-        realm, login = httpx2.URL(challenge["realm"]), self._credentials
-        if login and realm.scheme != "https" and not (is_loopback(realm.host) or self._is_registry(realm)):
-            raise HostError(f"{self.repository.host} wants the login sent to {realm.host} without TLS. It was not.")
+        realm, stored = httpx2.URL(challenge["realm"]), self._credentials
+        if stored and realm.scheme != "https" and not (is_loopback(realm.host) or self._is_registry(realm)):
+            raise HostError(
+                f"{self.repository.host} wants the credentials sent to {realm.host} without TLS. They were not."
+            )
         scopes = sorted(self._scopes.union(challenge.get("scope", "").split()))
         service = {"service": challenge["service"]} if "service" in challenge else {}
-        if login and login.username == credentials.IDENTITY_TOKEN:
-            grant = {"grant_type": "refresh_token", "refresh_token": login.secret, "client_id": "drydock"}
+        if stored and stored.username == credentials.IDENTITY_TOKEN:
+            grant = {"grant_type": "refresh_token", "refresh_token": stored.secret, "client_id": "drydock"}
             request = self._client.build_request("POST", realm, data=grant | service | {"scope": " ".join(scopes)})
         else:
             url = realm.copy_merge_params({**service, "scope": scopes})
-            request = self._client.build_request("GET", url, headers={"Authorization": login.basic} if login else {})
+            request = self._client.build_request("GET", url, headers={"Authorization": stored.basic} if stored else {})
         with closing(self._client.send(request, stream=True, follow_redirects=request.method == "GET")) as response:
             if response.status_code != 200:
                 raise self._failure(response)
@@ -161,7 +163,9 @@ class Session:
             return TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
         if status not in (401, 403):
             return RefusedError(f"{self.repository} answered {said}.", status=status)
-        tried = f"the login in {self._credentials.source}" if self._credentials else "a request with no login"
+        tried = (
+            f"the credentials in {self._credentials.source}" if self._credentials else "a request with no credentials"
+        )
         fix = f"Run `docker login {host}` or `podman login {host}` as a user with access, and check the name."
         return RefusedError(f"{self.repository} refused {tried}: {said}.", fix, status)
 

@@ -24,7 +24,7 @@ from drydock.weights.hub.listing import COMMIT, HubFile, Listing, stays_inside
 
 _STREAMS = 8
 _LOCK_SECONDS = 6 * 3600
-_LOGIN = "Log in with `hf auth login`, or set HF_TOKEN."
+_HOW_TO_LOG_IN = "Log in with `hf auth login`, or set HF_TOKEN."
 
 T = TypeVar("T")
 
@@ -148,21 +148,23 @@ class Hub:
 
         # The HTTP client would quote such a header in its error.
         if not re.fullmatch(r"[!-~]*", hf.get_token() or ""):
-            raise HostError("The Hub token holds a character that no token has.", _LOGIN)
+            raise HostError("The Hub token holds a character that no token has.", _HOW_TO_LOG_IN)
         return self.retries.retry(attempt, self.host, what, self.report.warn)
 
     def _refusal(self, what: str, error: errors.HfHubHTTPError) -> DrydockError:
         status, page = error.response.status_code, f"https://huggingface.co/{self.repository}"
-        login = "Your token must be that account's, and may read gated repositories." if hf.get_token() else _LOGIN
-        access = f"Accept its terms at {page}, and wait until access is granted. {login}"
+        token_fix = (
+            "Your token must be that account's, and may read gated repositories." if hf.get_token() else _HOW_TO_LOG_IN
+        )
+        access = f"Accept its terms at {page}, and wait until access is granted. {token_fix}"
         if isinstance(error, errors.GatedRepoError):
             return HostError(f"{self.repository} is a gated model, and you have no access to it.", access)
         if isinstance(error, errors.RevisionNotFoundError):
             return InputError(f"{self.repository} has no such revision.", f"Its history is at {page}/commits.")
         if isinstance(error, errors.RepositoryNotFoundError):
-            fix = f"Check the spelling. A private model needs a token that may read it. {_LOGIN}"
+            fix = f"Check the spelling. A private model needs a token that may read it. {_HOW_TO_LOG_IN}"
             return InputError(f"{self.host} has no model called {self.repository} that you may see.", fix)
-        fixes = {401: f"It refused the token. {_LOGIN}", 403: f"The model may be gated. {access}"}
+        fixes = {401: f"It refused the token. {_HOW_TO_LOG_IN}", 403: f"The model may be gated. {access}"}
         return HostError(f"Can't {what} at {self.host}: it answered {status}.", fixes.get(status, ""))
 
 

@@ -97,15 +97,15 @@ def test_what_is_missing_is_named_and_the_password_is_not(drydock, ws, private, 
     with pytest.raises(HostError, match=f"(?s)not trusted.*certs.d/{host}/ca.crt"):
         resolve_digest(f"{repo}:x", Settings.from_environment())
     trust(home, *private)
-    with pytest.raises(HostError, match=f"(?s)no login.*podman login {host}"):
+    with pytest.raises(HostError, match=f"(?s)no credentials.*podman login {host}"):
         resolve_digest(f"{repo}:x", Settings.from_environment())
     made.built(ws)
     docker_config(home, auths={host: {"username": "nobody", "password": PASSWORD}})
     said = drydock("push", "--image", "gpu", "--repo", repo, "--traceback", status=3).stderr
-    assert f"refused the login in {home}/docker/config.json" in said
+    assert f"refused the credentials in {home}/docker/config.json" in said
     assert PASSWORD not in said
     docker_config(home, auths={host: {"auth": PASSWORD}})
-    with pytest.raises(HostError, match="Can't read the login") as caught:
+    with pytest.raises(HostError, match="Can't read the credentials") as caught:
         resolve_digest(f"{repo}:x", Settings.from_environment())
     assert PASSWORD not in str(caught.value)
 
@@ -164,7 +164,7 @@ def test_tokens_are_renewed_and_never_follow_a_redirect(ws, registry, home, tmp_
 
         front.on("^[A-Z]+ /token", issue)
         front.on("", guard)
-        with pytest.raises(HostError, match="no login"):
+        with pytest.raises(HostError, match="no credentials"):
             resolve_digest(f"{front.host}/tokens:x", Settings.from_environment())
         docker_config(home, auths={front.host: login})
         image = made.image(ws.store, made.layer(ws.store, next(iter(login))))
