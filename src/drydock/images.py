@@ -1,7 +1,7 @@
 """Finds the image that `--image` names, and keeps the engine's copies."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,14 +19,26 @@ NAMESPACE = "localhost/drydock"
 
 
 @dataclass(frozen=True)
-class OpenImage:
+class RunnableImage:
+    """An image as a runner knows it. Its layers and manifest are an `oci.Image`."""
+
     reference: str
-    """What to give the engine."""
+    """What to give the runner."""
     digest: str
-    build: BuildInfo | None
-    remote: str | None
+    config: oci.Json
+    """The run configuration: `Env`, `User`, `Entrypoint`, `Cmd`, `WorkingDir`, `Labels`."""
+    history: Sequence[str] = ()
+    build: BuildInfo | None = None
+    remote: str | None = None
     """`repository@digest`, for an image that came from a registry."""
-    inspected: EngineImage
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self.config.get("Env") or [])
+
+    @property
+    def entrypoint(self) -> list[str]:
+        return self.config.get("Entrypoint") or []
 
 
 def engine_name(target: str, digest: str) -> str:
@@ -83,7 +95,7 @@ def stored(ws: Workspace, build: BuildInfo, *, whole: bool = True) -> oci.Image:
     )
 
 
-def open_image(ws: Workspace, name: str) -> OpenImage:
+def open_image(ws: Workspace, name: str) -> RunnableImage:
     """The image in the engine, ready to run. It is loaded or pulled if need be."""
     engine = ws.engine
     remote = None
@@ -104,7 +116,7 @@ def open_image(ws: Workspace, name: str) -> OpenImage:
     inspected = engine.inspect(reference)
     if not inspected:
         raise InputError(f"{reference} has gone from {engine.name}.")
-    return OpenImage(reference, digest, build, remote, inspected)
+    return RunnableImage(reference, digest, inspected.config, engine.history(reference), build, remote)
 
 
 def is_remote(name: str) -> bool:

@@ -50,9 +50,9 @@ class Stack:
         defaults = {"family": "cpu", "ours": True, "deep_gemm": "off"}
         settings = {field.name: defaults[field.name] for field in fields(kind) if field.name in defaults} | settings
         env = {"PATH": os.defpath, "HOME": self.root / "home", "TMPDIR": self.root} | (env or {})
-        with supplied(self.ws) as mount:
+        with supplied(self.ws) as probes:
             done = subprocess.run(
-                [sys.executable, "-S", mount.source, name],
+                [sys.executable, "-S", probes.mounts[0].source, name],
                 input=kind(**settings).to_json(only),
                 env=env | {"PYTHONPATH": self.site, "PYTHONDONTWRITEBYTECODE": "1"},  # Tests edit the stack in place.
                 capture_output=True,

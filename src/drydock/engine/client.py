@@ -12,7 +12,7 @@ from typing import IO, Any, Literal, Self
 
 from drydock import oci
 from drydock.engine import owner
-from drydock.engine.container import QUICK, Container, RunSpec, run_arguments
+from drydock.engine.container import QUICK, CliContainer, Container, RunSpec, run_arguments
 from drydock.errors import HostError, InputError, suggest
 from drydock.util import process
 
@@ -115,6 +115,10 @@ class Engine:
         """Every name of the image that `reference` names."""
         return list(json.loads(self.call("image", "inspect", "--", reference).stdout)[0].get("RepoTags") or [])
 
+    def history(self, reference: str) -> list[str]:
+        """The command that made each layer."""
+        return self.call("history", "--no-trunc", "--format={{.CreatedBy}}", "--", reference).stdout.splitlines()
+
     def run(
         self,
         spec: RunSpec,
@@ -143,7 +147,7 @@ class Engine:
         """A container that someone else started."""
         if self.call("container", "inspect", "--", name, check=False).returncode:
             raise InputError(f"{self.name} has no container called {name!r}.", f"`{self.name} ps -a` lists them.")
-        return Container(self.program, name)
+        return CliContainer(self.program, name)
 
     def remove_orphans(self) -> None:
         """Remove the containers of drydock processes that were killed."""
@@ -151,11 +155,11 @@ class Engine:
         for name in ids:
             done = self.call("container", "inspect", name, check=False)
             if not done.returncode and owner.is_orphan(json.loads(done.stdout)[0]["Config"]["Labels"][owner.LABEL]):
-                Container(self.program, name).remove()
+                CliContainer(self.program, name).remove()
 
     @contextmanager
-    def _named(self) -> Iterator[tuple[Container, list[str]]]:
-        container = Container(self.program, f"drydock-{secrets.token_hex(6)}")
+    def _named(self) -> Iterator[tuple[CliContainer, list[str]]]:
+        container = CliContainer(self.program, f"drydock-{secrets.token_hex(6)}")
         options = [f"--name={container.name}", f"--label={owner.LABEL}={owner.mark()}", "--pull=never"]
         # podman would copy the host's proxy variables in, and those may hold a password.
         options += ["--http-proxy=false"] if self.name == "podman" else []

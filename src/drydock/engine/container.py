@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 from drydock.errors import HostError
 from drydock.util import process
@@ -21,6 +21,8 @@ class Mount:
     source: Path
     target: str
     read_only: bool = True
+    only: Sequence[str] = field(default=(), compare=False)
+    """Where the folder has to be copied, these files of it are enough."""
 
     def option(self) -> str:
         # Both engines read --mount as CSV, which is the only way to carry a comma or a colon in a path.
@@ -57,35 +59,44 @@ def run_arguments(spec: RunSpec) -> list[str]:
     return [*words, *spec.options, spec.image, *spec.command]
 
 
+class Container(Protocol):
+    """A container that was started, wherever it runs."""
+
+    @property
+    def name(self) -> str: ...
+
+    def exec(
+        self, argv: Sequence[str], *, timeout: float, stdin: str | None = None, stdout: IO[bytes] | None = None
+    ) -> process.Completed:
+        """Run a program beside the container's own. It ends when the container does, and its status is the caller's."""
+
+    def state(self) -> dict[str, object]:
+        """In Docker's words: `Running`, `ExitCode`, `OOMKilled`, and an `Error` if it could not start."""
+
+    def write_logs(self, file: IO[bytes]) -> None:
+        """Both of the container's streams so far, in order."""
+
+
 @dataclass(frozen=True)
-class Container:
+class CliContainer:
     program: str
     name: str
 
     def exec(
-        self,
-        argv: Sequence[str],
-        *,
-        timeout: float,
-        env: Mapping[str, str] | None = None,
-        stdin: str | None = None,
+        self, argv: Sequence[str], *, timeout: float, stdin: str | None = None, stdout: IO[bytes] | None = None
     ) -> process.Completed:
-        options = [f"--env={name}={value}" for name, value in (env or {}).items()]
-        options += ["--interactive"] if stdin is not None else []
-        command = [self.program, "exec", *options, self.name, *argv]
-        return process.run(command, timeout=timeout, check=False, stdin=stdin)
+        command = [self.program, "exec", *(["--interactive"] if stdin is not None else []), self.name, *argv]
+        return process.run(command, timeout=timeout, check=False, stdin=stdin, stdout=stdout)
 
     def state(self) -> dict[str, object]:
-        """The engine's record, with `Running`, `ExitCode` and `OOMKilled`."""
         command = [self.program, "container", "inspect", "--", self.name]
         return dict(json.loads(process.run(command, timeout=QUICK).stdout)[0]["State"])
 
-    def write_logs(self, file: IO[bytes], timeout: float = 600) -> None:
-        """Both of the container's streams so far, in order."""
+    def write_logs(self, file: IO[bytes]) -> None:
         # The engine's own warnings would share stderr with the container's, and shift its line numbers.
         command = [self.program, "--log-level=error", "logs", "--", self.name]
         try:
-            subprocess.run(command, stdout=file, stderr=subprocess.STDOUT, timeout=timeout, check=True)
+            subprocess.run(command, stdout=file, stderr=subprocess.STDOUT, timeout=600, check=True)
         except subprocess.SubprocessError as error:
             raise HostError(f"Can't read the logs of {self.name}: {error}") from None
 

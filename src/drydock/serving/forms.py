@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 
 from drydock.engine import run_arguments
-from drydock.serving.launch import Launch, run_spec
+from drydock.serving.launch import Launch
+from drydock.serving.run_spec import run_spec
 
 _PROBE_SECONDS = 10
 _NON_ROOT = 2000

@@ -1,45 +1,44 @@
 """What an image under test is: who built it, what it is for, and how to run Python and vLLM in it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
-from drydock.engine import Engine, Mount, RunSpec
 from drydock.errors import CheckError, InputError
 from drydock.hardware.run_settings import run_settings
+from drydock.images import RunnableImage
 from drydock.probes.messages import DiscoverSettings, Installation
 from drydock.project.build_info import INPUTS_PATH, Inputs
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
 from drydock.schema import Family
+from drydock.serving.launch import Workload
 from drydock.serving.run_probe import run_probe
+from drydock.serving.runners import Runner
+from drydock.serving.supplies import Supply
 from drydock.util import files
 from drydock.workspace import Workspace
 
-if TYPE_CHECKING:
-    from drydock.images import OpenImage
-
-ANY_USER = "54321:0"
+ARBITRARY_UID = "54321:0"
 """As OpenShift runs a container: a UID that the image has never heard of, in group 0."""
 
 _API_SERVER = "vllm.entrypoints.openai.api_server"
 _PYTHONS = ("python3", "python", "/opt/venv/bin/python", "/opt/conda/bin/python", "/opt/app-root/bin/python")
 
 
-@dataclass(frozen=True)
-class Subject:
-    image: OpenImage
+@dataclass(frozen=True, kw_only=True)
+class ImageUnderTest(RunnableImage):
+    """An image, with what it holds. Only a container of it can tell the fields from `python` on."""
+
     target: Target | None
-    lock: Lock | None
+    lock: Lock | None = None
     ours: bool
     family: Family
     architectures: list[str]
-    python: str
-    versions: dict[str, str]
+    python: str = "python"
+    versions: dict[str, str] = field(default_factory=dict)
     script: str | None = None
     """The path of the `vllm` command."""
     requires: dict[str, list[str]] = field(default_factory=dict)
@@ -47,44 +46,32 @@ class Subject:
     markers: dict[str, str] = field(default_factory=dict)
 
     @property
-    def env(self) -> dict[str, str]:
-        """The image's own environment."""
-        pairs = (entry.partition("=") for entry in self.image.inspected.config.get("Env") or [])
-        return {name: value for name, _, value in pairs}
-
-    @property
     def user(self) -> str | None:
         """Someone else's image runs as its own user, since that is all that it promises."""
-        return ANY_USER if self.ours else None
+        return ARBITRARY_UID if self.ours else None
 
     def server_command(self, model: str) -> tuple[str | None, list[str]]:
         """The entrypoint (None is the image's own) and the words that serve `model`. Flags may follow them."""
-        entrypoint = self.image.inspected.config.get("Entrypoint") or []
-        if self.ours or _API_SERVER in entrypoint:
+        if self.ours or _API_SERVER in self.entrypoint:
             return None, ["--model", model]
-        if entrypoint[-1:] == ["serve"]:
+        if self.entrypoint[-1:] == ["serve"]:
             return None, [model]
         # A shell or a script of unknown habits: go round it.
         if self.script and "vllm" in self.versions:
             return self.script, ["serve", model]
         return self.python, ["-m", _API_SERVER, "--model", model]
 
-    def offline(self, engine: Engine, *, mounts: Sequence[Mount] = (), env: Mapping[str, str] = {}) -> RunSpec:
+    def offline(self, *, supplies: Sequence[Supply] = (), env: Mapping[str, str] = {}) -> Workload:
         """A container with no network and no accelerator."""
         settings = run_settings()
         # Where NVIDIA's runtime is the engine's default, the image's own value would hand it every GPU.
         env = {**settings.env, **settings.loopback_env, "NVIDIA_VISIBLE_DEVICES": "void", **env}
-        return RunSpec(self.image.reference, env=env, mounts=mounts, user=self.user, options=unknown_user(engine))
+        return Workload(self.reference, env=env, supplies=supplies, user=self.user)
 
 
-def unknown_user(engine: Engine) -> list[str]:
-    """podman adds an unknown user to /etc/passwd. Docker and Kubernetes don't, so that would hide a fault."""
-    return ["--passwd=false"] if engine.name == "podman" else []
-
-
-def examine(ws: Workspace, image: OpenImage, target_name: str = "") -> Subject:
+def examine(ws: Workspace, runner: Runner, image: RunnableImage, target_name: str = "") -> ImageUnderTest:
     meant_for = ws.project.target(target_name) if target_name else None
-    found = _discover(ws, image)
+    found = _discover(ws, runner, image)
     inputs = _inputs(image, found["inputs"]) if found["inputs"] is not None else None
     if inputs and meant_for and meant_for.name != inputs.target.name:
         raise InputError(
@@ -92,8 +79,8 @@ def examine(ws: Workspace, image: OpenImage, target_name: str = "") -> Subject:
             "Leave out --target: it is for images that drydock did not build.",
         )
     target = inputs.target if inputs else meant_for
-    return Subject(
-        image=image,
+    return ImageUnderTest(
+        **vars(image),
         target=target,
         lock=inputs.lock if inputs else None,
         ours=inputs is not None,
@@ -107,18 +94,17 @@ def examine(ws: Workspace, image: OpenImage, target_name: str = "") -> Subject:
     )
 
 
-def _discover(ws: Workspace, image: OpenImage) -> Installation:
-    config = image.inspected.config
-    words = [*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
+def _discover(ws: Workspace, runner: Runner, image: RunnableImage) -> Installation:
+    words = [*image.entrypoint, *(image.config.get("Cmd") or [])]
     named = [word for word in words if PurePosixPath(word).name.startswith("python") and " " not in word]
     beside = [str(PurePosixPath(word).with_name("python")) for word in words if word.endswith("/bin/vllm")]
     pythons = list(dict.fromkeys([*named, *beside, *_PYTHONS]))
-    spec = RunSpec(image.reference, env={"NVIDIA_VISIBLE_DEVICES": "void"})
+    workload = Workload(image.reference, env={"NVIDIA_VISIBLE_DEVICES": "void"})
     settings, problems = DiscoverSettings(INPUTS_PATH), []
     for python in pythons:
-        probed = run_probe(ws, spec, python, settings, timeout=300)
+        probed = run_probe(ws, runner, workload, python, settings, timeout=300)
         if other := probed.found.other_python:
-            probed = run_probe(ws, spec, other, settings, timeout=300)
+            probed = run_probe(ws, runner, workload, other, settings, timeout=300)
         if probed.found.installation:
             return probed.found.installation
         if probed.started:
@@ -130,7 +116,7 @@ def _discover(ws: Workspace, image: OpenImage) -> Installation:
     )
 
 
-def _inputs(image: OpenImage, text: str) -> Inputs:
+def _inputs(image: RunnableImage, text: str) -> Inputs:
     source = f"{INPUTS_PATH} in {image.reference}"
     try:
         data = json.loads(text)

@@ -1,12 +1,13 @@
-"""One description of a server's container, and each engine's arguments for it."""
+"""One description of a container, for every runner and printed form."""
 
 import grp
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from drydock.engine import Mount, RunSpec
+from drydock.engine import Mount
 from drydock.hardware.run_settings import FamilySettings, run_settings
-from drydock.serving.placement import Placement
+from drydock.serving.placement import NO_DEVICES, Placement
+from drydock.serving.supplies import Supply
 
 PORT = 8000
 LOOPBACK = "127.0.0.1"
@@ -24,35 +25,34 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Launch:
+class Workload:
+    """What a runner is asked to run."""
+
     image: str
-    placement: Placement
+    placement: Placement = NO_DEVICES
     entrypoint: Sequence[str] = ()
-    """Replaces the image's own, where that does not start vLLM."""
+    """Replaces the image's own."""
     arguments: Sequence[str] = ()
-    """The model and its flags, without the address."""
     env: Mapping[str, str] = field(default_factory=dict)
     secrets: Sequence[str] = ()
-    """Variables that the engine copies from its own environment, so that no command line shows their values."""
-    mounts: Sequence[Mount] = ()
+    """Variables that are copied from this environment, so that no command line shows their values."""
+    supplies: Sequence[Supply] = ()
     user: str | None = None
-    network: str | None = None
+    network: str | None = "none"
     """`none`, `host`, or None for the engine's default."""
-    address: Address = Address()
     gpus: Sequence[str] = ()
-    """Stands in for the placement's devices when the settings are printed for another host."""
+    """Names the devices where the placement has none, because they are another host's."""
 
     @property
     def settings(self) -> FamilySettings:
         return run_settings().family[self.placement.family]
 
     @property
-    def listens_on(self) -> Address:
-        """Behind a published port, the server must listen on the container's outward interface."""
-        return self.address if self.network else Address("0.0.0.0")
+    def mounts(self) -> list[Mount]:
+        return [mount for supply in self.supplies for mount in supply.mounts]
 
     def command(self) -> list[str]:
-        return [*self.arguments, "--host", self.listens_on.host, "--port", str(self.listens_on.port)]
+        return list(self.arguments)
 
     def device_names(self) -> list[str]:
         return [str(device.index) for device in self.placement.accelerators] or list(self.gpus)
@@ -69,44 +69,17 @@ class Launch:
         return [str(numbers[name]) for name in self.settings.groups if name in numbers]
 
 
-def run_spec(launch: Launch, engine: str, rootless: bool) -> RunSpec:
-    options = device_options(launch, engine, rootless) + [f"--env={name}" for name in launch.secrets]
-    if launch.network is None:
-        options.append(f"--publish={launch.address}:{launch.listens_on.port}")
-    return RunSpec(
-        image=launch.image,
-        entrypoint=launch.entrypoint[0] if launch.entrypoint else None,
-        command=[*launch.entrypoint[1:], *launch.command()],
-        env=launch.env,
-        mounts=launch.mounts,
-        user=launch.user,
-        network=launch.network,
-        options=options,
-    )
+@dataclass(frozen=True)
+class Launch(Workload):
+    """A server. Its arguments are the model and its flags, without the address."""
 
+    network: str | None = None
+    address: Address = Address()
 
-def device_options(launch: Launch, engine: str, rootless: bool) -> list[str]:
-    """Only the chosen devices enter the container, so there they number from 0."""
-    settings = launch.settings
-    # SELinux would keep the container from the devices and the weights, unless they were relabelled.
-    options = ["--security-opt=label=disable", f"--shm-size={settings.shm_gib}g"]
-    if engine == "podman":
-        options.append("--pids-limit=-1")  # Its default is 2,048 tasks, and vLLM starts threads for every core.
-    if settings.privileged:
-        options.append("--privileged")
-    elif not settings.cdi_kind:
-        options += [f"--device={node}" for node in launch.nodes()]
-    elif engine == "podman":
-        options += [f"--device={settings.cdi_kind}={name}" for name in launch.device_names()]
-    elif launch.device_names() == ["all"]:
-        options.append("--gpus=all")
-    else:
-        # Docker reads the value as CSV, so a list needs quotes of its own.
-        options.append(f'--gpus="device={",".join(launch.device_names())}"')
-    if settings.groups and engine == "podman" and rootless:
-        options.append("--group-add=keep-groups")
-    else:
-        options += [f"--group-add={group}" for group in launch.groups()]
-    if settings.lock_memory and not rootless:
-        options.append("--ulimit=memlock=-1:-1")
-    return options
+    @property
+    def listens_on(self) -> Address:
+        """Behind a published port, the server must listen on the container's outward interface."""
+        return self.address if self.network else Address("0.0.0.0")
+
+    def command(self) -> list[str]:
+        return [*self.arguments, "--host", self.listens_on.host, "--port", str(self.listens_on.port)]

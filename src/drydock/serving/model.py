@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from drydock import oci
-from drydock.engine import Mount, RunSpec
 from drydock.errors import CheckError
-from drydock.images import OpenImage
+from drydock.images import RunnableImage
 from drydock.project.build_info import BAKED_MODEL_ENV, BuildInfo
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe, Serving
 from drydock.publish.push import fetch_build_info
+from drydock.serving.launch import Workload
+from drydock.serving.runners import Runner
+from drydock.serving.supplies import Supply, supply_model
 from drydock.util import disk, process
 from drydock.weights import Snapshot, ensure_weights
 from drydock.weights.hub.listing import COMMIT, stays_inside
@@ -28,7 +30,7 @@ class ServedModel:
     argument: str
     """What vLLM is told to load."""
     revision: str | None = None
-    mounts: Sequence[Mount] = ()
+    supplies: Sequence[Supply] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     flags: Sequence[str] = ()
 
@@ -42,24 +44,18 @@ class ServedModel:
         return [*serving.arguments(), *self.flags, *([] if named else ["--served-model-name", self.recipe.repository])]
 
 
-def image_env(config: oci.Json) -> dict[str, str]:
-    return dict(entry.partition("=")[::2] for entry in config.get("Env") or [])
-
-
-def described(ws: Workspace, image: OpenImage) -> BuildInfo | None:
+def described(ws: Workspace, image: RunnableImage) -> BuildInfo | None:
     """The image's build-info. A pulled image with baked weights has theirs, recipe and commit, in its registry."""
-    if image.build or not image.remote or BAKED_MODEL_ENV not in image_env(image.inspected.config):
+    if image.build or not image.remote or BAKED_MODEL_ENV not in image.env:
         return image.build
     return fetch_build_info(ws, image.remote)
 
 
-def baked_model(
-    ws: Workspace, build: BuildInfo | None, config: oci.Json, choice: ModelChoice | None
-) -> ServedModel | None:
-    """The weights in the image, unless `--model` asked for others. `config` is the image's run configuration."""
-    if not (argument := image_env(config).get(BAKED_MODEL_ENV)):
+def baked_model(ws: Workspace, image: RunnableImage, choice: ModelChoice | None) -> ServedModel | None:
+    """The weights in the image, unless `--model` asked for others."""
+    if not (argument := image.env.get(BAKED_MODEL_ENV)):
         return None
-    baked = build.baked_model if build else None
+    baked = build.baked_model if (build := described(ws, image)) else None
     repository, revision = "local" if argument.startswith("/") else argument, baked.revision if baked else None
     if choice:
         recipe = choice.recipe
@@ -73,25 +69,25 @@ def baked_model(
     return ServedModel(recipe, argument, revision)
 
 
-def obtain(
-    ws: Workspace, image: OpenImage, wanted: ModelChoice | ServedModel, *, config_only: bool = False
+def prepare_model(
+    ws: Workspace, runner: Runner, image: RunnableImage, wanted: ModelChoice | ServedModel, *, config_only: bool = False
 ) -> tuple[ServedModel, Snapshot]:
     """The model, with its files on this host. Of a baked model those are all but the weights."""
     if isinstance(wanted, ServedModel):
-        return wanted, ensure_weights(ws, ModelChoice(wanted.recipe, _small_files(ws, image)), config_only=True)
+        return wanted, ensure_weights(ws, ModelChoice(wanted.recipe, _small_files(ws, runner, image)), config_only=True)
     snapshot = ensure_weights(ws, wanted, config_only=config_only)
     return mounted(wanted.recipe, snapshot), snapshot
 
 
 def mounted(recipe: Recipe, snapshot: Snapshot) -> ServedModel:
-    return ServedModel(recipe, snapshot.model_argument, snapshot.revision, snapshot.mounts(), snapshot.env)
+    return ServedModel(recipe, snapshot.model_argument, snapshot.revision, [supply_model(snapshot)], snapshot.env)
 
 
-def _small_files(ws: Workspace, image: OpenImage) -> Path:
+def _small_files(ws: Workspace, runner: Runner, image: RunnableImage) -> Path:
     folder = ws.cache.folder("weights", "baked", oci.short(image.digest))
     command = ["--create", f"--directory={BAKED_FOLDER}", *(f"--exclude={pattern}" for pattern in _WEIGHTS), "."]
     with ws.cache.scratch() as scratch, (scratch / "files.tar").open("w+b") as file:
-        done = ws.engine.run(RunSpec(image.reference, command, entrypoint="tar"), timeout=600, stdout=file)
+        done = runner.run(Workload(image.reference, entrypoint=["tar"], arguments=command), timeout=600, stdout=file)
         if done.returncode:
             raise CheckError(f"Can't read the model that is baked into {image.reference}:\n{process.tail(done, 3)}")
         file.seek(0)

@@ -29,6 +29,9 @@ class Placement:
     accelerators: list[Accelerator] = field(default_factory=list)
 
 
+NO_DEVICES = Placement("cpu", None, Serving())
+
+
 def place(
     family: Family, architectures: Sequence[str], recipe: Recipe | None, gpus: str = "", root: Path = Path("/")
 ) -> Placement:

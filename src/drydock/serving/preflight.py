@@ -1,13 +1,11 @@
 """What can be known before a server starts. A certain failure is `fail`, and a doubt is `warn`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from drydock.compatibility.known_bad import Situation, known_bad_checks
-from drydock.doctor import machine
-from drydock.doctor.devices import check_memory_free, device_checks
-from drydock.errors import DrydockError, InputError
+from drydock.errors import DrydockError, HostError, InputError
 from drydock.fit import device_of, predict
 from drydock.fit.checkpoint import read_folder
 from drydock.fit.config import Config
@@ -15,16 +13,53 @@ from drydock.fit.flags import Flags
 from drydock.fit.knowledge import knowledge
 from drydock.fit.problems import Problem, close_call, flag_problems
 from drydock.hardware.accelerators import Accelerator
-from drydock.hardware.host import Host
 from drydock.project.evidence import Check
 from drydock.project.recipe import Serving
 from drydock.project.target import Target
+from drydock.serving.image_under_test import ImageUnderTest
+from drydock.serving.placement import Placement
+from drydock.serving.runners import HostNeeds, Runner
 from drydock.util.files import read_json
-from drydock.workspace import Workspace
+from drydock.weights import Snapshot
+
+FORCE = "--force starts the server anyway."
+
+
+def run_preflight(
+    runner: Runner, image: ImageUnderTest, placement: Placement, snapshot: Snapshot, *, force: bool, here: bool = True
+) -> list[Check]:
+    """The preflight's checks, with those of the host if the server is to run `here`.
+
+    A certain fault of the host raises. With `force`, every failure only warns.
+    """
+    checks = preflight(
+        runner,
+        target=image.target,
+        versions=image.versions,
+        serving=placement.serving,
+        repository=snapshot.repository,
+        folder=snapshot.folder,
+        accelerators=placement.accelerators,
+        hub_cache=snapshot.hub_cache,
+    )
+    checks = [check for check in checks if here or check.cause != "host"]
+    if force:
+        return [_overruled(check) if check.status == "fail" else check for check in checks]
+    if faults := [check for check in checks if check.status == "fail" and check.cause == "host"]:
+        raise HostError(f"This host can't run the server.\n{describe(faults)}", FORCE)
+    return checks
+
+
+def describe(checks: Sequence[Check]) -> str:
+    return "\n".join(f"{check.name}: {check.detail} {check.fix}".rstrip() for check in checks)
+
+
+def _overruled(check: Check) -> Check:
+    return check.model_copy(update={"status": "warn", "detail": f"Overruled by --force: {check.detail}"})
 
 
 def preflight(
-    ws: Workspace,
+    runner: Runner,
     *,
     target: Target | None,
     versions: dict[str, str],
@@ -33,7 +68,6 @@ def preflight(
     folder: Path,
     accelerators: Sequence[Accelerator],
     hub_cache: Path | None = None,
-    root: Path = Path("/"),
 ) -> list[Check]:
     """`accelerators` are those chosen for this run."""
     now = Situation.of(target, versions, accelerators, serving)
@@ -50,7 +84,8 @@ def preflight(
     except DrydockError as error:
         # vLLM reads more kinds of model and flag than `fit` does.
         fit = Check(name="fit", status="skip", detail=f"No estimate for {repository}: {error.message}")
-    of_host = _host_checks(ws, Host(root), target, now, flags, accelerators, hub_cache or folder, version)
+    share = flags.gpu_memory_utilization or knowledge().utilization(version)
+    of_host = runner.host_checks(HostNeeds(target, now, accelerators, flags.devices, share, hub_cache or folder))
     return [*known_bad_checks(now), fit, *(check.model_copy(update={"cause": "host"}) for check in of_host)]
 
 
@@ -78,23 +113,3 @@ def _judge(problems: Sequence[Problem], fix: str) -> Check:
     certain = any(problem.severity == "certain" for problem in problems)
     detail = " ".join(problem.text for problem in problems)
     return Check(name="fit", status="fail" if certain else "warn", detail=detail, fix=fix)
-
-
-def _host_checks(
-    ws: Workspace,
-    host: Host,
-    target: Target | None,
-    now: Situation,
-    flags: Flags,
-    accelerators: Sequence[Accelerator],
-    mounted: Path,
-    version: str | None,
-) -> Iterator[Check]:
-    yield machine.check_weights_folder(host, ws.engine, mounted)
-    if not accelerators:
-        return
-    yield from device_checks(host, ws.engine, accelerators, target, now)
-    if now.family != "tpu":
-        yield check_memory_free(accelerators, flags.gpu_memory_utilization or knowledge().utilization(version))
-    if flags.devices > 1:
-        yield machine.check_shared_memory(host, now.family)

@@ -4,23 +4,22 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from drydock import oci
 from drydock.engine import Mount
 from drydock.errors import HostError, InputError, suggest
 from drydock.hardware.run_settings import run_settings
-from drydock.images import build_named, open_image
+from drydock.images import build_named
 from drydock.oci import reference as references
-from drydock.project.build_info import BuildInfo
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe
-from drydock.schema import Family
 from drydock.serving import forms
-from drydock.serving.image_under_test import Subject, examine
+from drydock.serving.image_under_test import ImageUnderTest, examine
 from drydock.serving.launch import Launch
-from drydock.serving.model import ServedModel, baked_model, described, image_env, mounted
+from drydock.serving.model import ServedModel, baked_model, described, mounted
 from drydock.serving.options import ServeOptions, the_model, warn_if_untested
 from drydock.serving.placement import NoHardwareError, Placement, assume, parse_gpus, place
 from drydock.serving.plan import plan
+from drydock.serving.runners.engine import EngineRunner
+from drydock.serving.supplies import HubSource, Supply
 from drydock.weights import Snapshot, ensure_weights
 from drydock.weights.hub import HubCache
 from drydock.weights.snapshot import FOLDER_MOUNT, HUB_MOUNT
@@ -35,21 +34,6 @@ class Printed:
     image: str
 
 
-@dataclass(frozen=True)
-class _Image:
-    local: str
-    published: str | None
-    config: oci.Json
-    build: BuildInfo | None
-    family: Family
-    architectures: list[str]
-    hardware: str | None
-    subject: Subject | None = None
-
-    def server_command(self, model: str) -> tuple[str | None, list[str]]:
-        return self.subject.server_command(model) if self.subject else (None, ["--model", model])
-
-
 def print_form(ws: Workspace, options: ServeOptions, form: str, *, repo: str = "", claim: str = "") -> Printed:
     """`repo` is where a cluster finds the image, and `claim` the PersistentVolumeClaim that holds the weights."""
     if form not in FORMS:
@@ -61,26 +45,27 @@ def print_form(ws: Workspace, options: ServeOptions, form: str, *, repo: str = "
         raise InputError("Kubernetes chooses the devices itself.", "Leave out --gpus.")
     choice = ws.project.model(options.model) if options.model else None
     image = _describe(ws, options, (repo or ws.settings.repo) if cluster else repo)
-    wanted = the_model(baked_model(ws, image.build, image.config, choice), choice)
+    wanted = the_model(baked_model(ws, image, choice), choice)
     model = wanted if isinstance(wanted, ServedModel) else _model(ws, wanted, cluster)
     warn_if_untested(ws, image.build, model)
-    if cluster and not image.published:
+    if cluster and not image.remote:
         raise InputError(
             f"A cluster pulls the image by digest, and {options.image} is in no registry that drydock knows of.",
             "Run `drydock push` first, or name the repository that it will be in with --repo.",
         )
-    reference = image.published if image.published and (cluster or repo or image.subject) else image.local
+    if cluster and image.remote:
+        image = replace(image, reference=image.remote)
     placement, gpus = _placement(image, model.recipe, options.gpus, cluster)
-    launch = plan(ws, reference, image.server_command(model.argument), placement, model, purpose="serve")
-    if launch.mounts and (home := image_env(image.config).get("HF_HOME")):
+    launch = plan(ws, image, placement, model, purpose="serve")
+    if launch.mounts and (home := image.env.get("HF_HOME")):
         # The image's own value, shown so that a reader sees why the cache is mounted where it is.
         launch = replace(launch, env={"HF_HOME": home, **launch.env})
     # In a cluster, the device plugin gives a TPU pod what the host's network gives a container.
     launch = options.exposed(ws, replace(launch, gpus=gpus, network=None if cluster else launch.network))
-    return Printed(_render(ws, form, launch, model.recipe, image, claim), reference)
+    return Printed(_render(ws, form, launch, model.recipe, image, claim), image.reference)
 
 
-def _render(ws: Workspace, form: str, launch: Launch, recipe: Recipe, image: _Image, claim: str) -> str:
+def _render(ws: Workspace, form: str, launch: Launch, recipe: Recipe, image: ImageUnderTest, claim: str) -> str:
     name = forms.service_name(recipe.name)
     if form == "compose":
         return forms.compose(launch, name)
@@ -93,7 +78,7 @@ def _render(ws: Workspace, form: str, launch: Launch, recipe: Recipe, image: _Im
     return forms.kubernetes(launch, name, image_user=user, ready_seconds=recipe.limits.ready_seconds, weights=weights)
 
 
-def _describe(ws: Workspace, options: ServeOptions, repo: str | None) -> _Image:
+def _describe(ws: Workspace, options: ServeOptions, repo: str | None) -> ImageUnderTest:
     """A target's build needs no engine. Any other image is asked how it starts."""
     repository = references.Repository.parse(repo) if repo else None
     if options.image in ws.project.target_names() and not options.target:
@@ -101,32 +86,31 @@ def _describe(ws: Workspace, options: ServeOptions, repo: str | None) -> _Image:
         if stored := ws.store.image(build.digest, whole=False):
             repository = repository or (references.parse(build.pushed[-1]).repository if build.pushed else None)
             published = str(repository.at(build.digest)) if repository else None
-            config = stored.config["config"]
-            return _Image(
-                build.image, published, config, build, target.accelerator, target.architectures, target.hardware
+            return ImageUnderTest(
+                published if published and repo else build.image,
+                build.digest,
+                stored.config["config"],
+                build=build,
+                remote=published,
+                target=target,
+                ours=True,
+                family=target.accelerator,
+                architectures=target.architectures,
             )
-    image = open_image(ws, options.image)
-    subject = examine(ws, image, options.target)
-    return _Image(
-        local=image.reference,
-        published=image.remote or (str(repository.at(image.digest)) if repository and image.build else None),
-        config=image.inspected.config,
-        build=described(ws, image),
-        family=subject.family,
-        architectures=subject.architectures,
-        hardware=subject.target.hardware if subject.target else None,
-        subject=subject,
-    )
+    runner = EngineRunner(ws)
+    image = examine(ws, runner, runner.open_image(options.image), options.target)
+    published = image.remote or (str(repository.at(image.digest)) if repository and image.build else None)
+    return replace(image, reference=published or image.reference, remote=published, build=described(ws, image))
 
 
-def _placement(image: _Image, recipe: Recipe, gpus: str, cluster: bool) -> tuple[Placement, list[str]]:
+def _placement(image: ImageUnderTest, recipe: Recipe, gpus: str, cluster: bool) -> tuple[Placement, list[str]]:
     """This host's devices where it has them. Otherwise the target's kind, numbered from 0."""
     if not cluster:
         try:
             return place(image.family, image.architectures, recipe, gpus), []
         except NoHardwareError:
             pass
-    placement = assume(image.family, image.hardware, recipe)
+    placement = assume(image.family, image.target.hardware if image.target else None, recipe)
     count = placement.serving.device_count()
     names = parse_gpus(gpus) if gpus else [str(number) for number in range(count)]
     if len(names) < count and names != ["all"]:
@@ -140,7 +124,9 @@ def _model(ws: Workspace, choice: ModelChoice, cluster: bool) -> ServedModel:
     recipe = choice.recipe
     if choice.folder:
         if cluster:
-            return ServedModel(recipe, FOLDER_MOUNT, mounts=[Mount(choice.folder, FOLDER_MOUNT)])
+            return ServedModel(
+                recipe, FOLDER_MOUNT, supplies=[Supply([Mount(choice.folder, FOLDER_MOUNT)], is_model=True)]
+            )
         return mounted(recipe, ensure_weights(ws, choice))
     cache = HubCache.of_user(recipe.repository)
     if not cluster:
@@ -149,7 +135,8 @@ def _model(ws: Workspace, choice: ModelChoice, cluster: bool) -> ServedModel:
         ws.report.warn(f"The server can't download {recipe.repository}. Run `drydock weights` for it first.")
     flags = [] if recipe.revision == "main" else ["--revision", recipe.revision]
     env = {"HF_HUB_CACHE": HUB_MOUNT}
-    return ServedModel(recipe, recipe.repository, mounts=[Mount(cache.root, HUB_MOUNT)], env=env, flags=flags)
+    weights = Supply([Mount(cache.root, HUB_MOUNT)], HubSource(recipe.repository, recipe.revision), is_model=True)
+    return ServedModel(recipe, recipe.repository, supplies=[weights], env=env, flags=flags)
 
 
 def _cached(ws: Workspace, cache: HubCache, recipe: Recipe) -> Snapshot | None:

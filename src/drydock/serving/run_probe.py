@@ -10,10 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from drydock.engine import Container, Mount, RunSpec
+from drydock.engine import Container, Mount
 from drydock.errors import HostError
 from drydock.probes.messages import Findings, Settings
 from drydock.project.evidence import Cause, Check
+from drydock.serving.launch import Workload
+from drydock.serving.runners import Runner
+from drydock.serving.supplies import Supply
 from drydock.util import process
 from drydock.workspace import Workspace
 
@@ -41,7 +44,7 @@ class Probed:
 
 
 @contextmanager
-def supplied(ws: Workspace) -> Iterator[Mount]:
+def supplied(ws: Workspace) -> Iterator[Supply]:
     """A copy of the probes that any user can read, whatever the umask and however drydock was installed."""
     with ws.cache.scratch() as scratch:
         root = scratch / "probes"
@@ -52,18 +55,26 @@ def supplied(ws: Workspace) -> Iterator[Mount]:
         for path, text in {root / "__main__.py": _MAIN, root / "drydock" / "__init__.py": ""}.items():
             path.write_text(text)
             path.chmod(0o644)
-        yield Mount(root, MOUNT_POINT)
+        yield Supply([Mount(root, MOUNT_POINT)])
 
 
 def run_probe(
-    ws: Workspace, spec: RunSpec, python: str, settings: Settings, *, timeout: float, only: Iterable[str] = ()
+    ws: Workspace,
+    runner: Runner,
+    workload: Workload,
+    python: str,
+    settings: Settings,
+    *,
+    timeout: float,
+    only: Iterable[str] = (),
 ) -> Probed:
-    """Run a probe in a container of its own, made from `spec`. `only` chooses among its checks."""
+    """Run a probe in a container of its own. `only` chooses among its checks."""
     cause: Cause = "interrupted"
-    with supplied(ws) as mount, ws.cache.scratch() as scratch, (scratch / "stdout").open("w+b") as stdout:
-        spec = replace(spec, entrypoint=python, command=[MOUNT_POINT, settings.probe], mounts=[*spec.mounts, mount])
+    with supplied(ws) as probes, ws.cache.scratch() as scratch, (scratch / "stdout").open("w+b") as stdout:
+        command = [python, MOUNT_POINT, settings.probe]
+        workload = replace(workload, entrypoint=command, supplies=[*workload.supplies, probes])
         try:
-            done = ws.engine.run(spec, timeout=timeout, stdin=settings.to_json(only), stdout=stdout)
+            done = runner.run(workload, timeout=timeout, stdin=settings.to_json(only), stdout=stdout)
             log, ending = done.stderr, _ending(done)
             if done.returncode == _KILLED or os.strerror(errno.ENOSPC) in ending:
                 cause = "host"
@@ -84,7 +95,7 @@ def blame_the_host(checks: list[Check]) -> None:
 def exec_probe(
     container: Container, python: str, settings: Settings, *, timeout: float, only: Iterable[str] = ()
 ) -> Probed:
-    """Run a probe in a running container that has the mount from `supplied`."""
+    """Run a probe in a running container that has them `supplied`."""
     try:
         done = container.exec([python, MOUNT_POINT, settings.probe], timeout=timeout, stdin=settings.to_json(only))
     except process.TimeLimitError as error:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from drydock import oci
 from drydock.diagnose import diagnose_container
-from drydock.engine import Container, RunSpec
+from drydock.engine import Container
 from drydock.errors import HostError, InputError
 from drydock.probes.messages import Findings, ReadySettings, ServerSettings
 from drydock.project.evidence import Check
 from drydock.project.recipe import Limits
-from drydock.serving.launch import LOOPBACK, Address
+from drydock.serving.launch import LOOPBACK, Address, Launch
 from drydock.serving.run_probe import Probed, blame_the_host, exec_probe, supplied
+from drydock.serving.runners import Runner
 from drydock.util import disk
 from drydock.workspace import Workspace
 
@@ -98,12 +99,11 @@ class Server:
 
 @contextmanager
 def start_server(
-    ws: Workspace, spec: RunSpec, *, python: str, address: Address, model: str, limits: Limits, logs: Path
+    ws: Workspace, runner: Runner, launch: Launch, *, python: str, model: str, limits: Limits, logs: Path
 ) -> Iterator[Server]:
     """However the block ends, the log is kept and the container goes."""
-    started_at = time.monotonic()
-    with supplied(ws) as probes, ws.engine.start(replace(spec, mounts=[*spec.mounts, probes])) as container:
-        server = Server(container, python, address, model, limits, logs, started_at)
+    with supplied(ws) as probes, runner.start(replace(launch, supplies=[*launch.supplies, probes])) as container:
+        server = Server(container, python, launch.listens_on, model, limits, logs, time.monotonic())
         try:
             yield server
         finally:

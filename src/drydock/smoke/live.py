@@ -2,24 +2,26 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
-from drydock.engine import RunSpec
 from drydock.errors import HostError
 from drydock.hardware.run_settings import run_settings
 from drydock.probes.messages import DevicesSettings, Findings, LiveSettings, RecipeCase
 from drydock.project.evidence import Check
-from drydock.serving.image_under_test import Subject, unknown_user
-from drydock.serving.launch import Address, Launch, run_spec
+from drydock.serving.image_under_test import ImageUnderTest
+from drydock.serving.launch import Address, Workload
 from drydock.serving.model import ServedModel
 from drydock.serving.placement import Placement
 from drydock.serving.plan import plan
 from drydock.serving.run_probe import Probed, run_probe
+from drydock.serving.runners import Runner
 from drydock.serving.server import ENGINE_LOG, Server, append_log, claim, start_server
 from drydock.workspace import Workspace
 
 _DEVICE_SECONDS = 3600
 _MOST_REQUESTS = 30
+
+AnyWorkload = TypeVar("AnyWorkload", bound=Workload)
 
 
 @dataclass(frozen=True)
@@ -28,22 +30,19 @@ class Seen:
     found: Findings = field(default_factory=Findings)
 
 
-def under_test(launch: Launch, subject: Subject) -> Launch:
+def under_test(workload: AnyWorkload, image: ImageUnderTest) -> AnyWorkload:
     """The only ways in which smoke's container differs from serve's: network, loopback settings and user."""
-    env = {**run_settings().loopback_env, **launch.env}
-    if launch.settings.host_network:
-        return replace(launch, env=env, user=subject.user, network="host", address=claim(Address(port=0)))
-    return replace(launch, env=env, user=subject.user, network="none")
+    network = "host" if workload.settings.host_network else "none"
+    return replace(workload, env={**run_settings().loopback_env, **workload.env}, user=image.user, network=network)
 
 
-def check_devices(ws: Workspace, subject: Subject, placement: Placement, logs: Path) -> Seen:
-    launch = Launch(subject.image.reference, placement, env={**run_settings().env, **placement.serving.env})
-    target = subject.target
+def check_devices(ws: Workspace, runner: Runner, image: ImageUnderTest, placement: Placement, logs: Path) -> Seen:
+    workload = Workload(image.reference, placement, env={**run_settings().env, **placement.serving.env})
+    target = image.target
     count = len(placement.accelerators) or placement.serving.device_count()
-    settings = DevicesSettings(placement.family, count, target.deep_gemm if target and subject.ours else None)
+    settings = DevicesSettings(placement.family, count, target.deep_gemm if target and image.ours else None)
     with ws.report.task("Checking the devices"):
-        spec = _spec(ws, under_test(launch, subject))
-        probed = run_probe(ws, spec, subject.python, settings, timeout=_DEVICE_SECONDS)
+        probed = run_probe(ws, runner, under_test(workload, image), image.python, settings, timeout=_DEVICE_SECONDS)
     append_log(logs / ENGINE_LOG, probed.log)
     if (first := probed.checks[0]).status == "fail":
         # The earlier checks have shown that the image holds the right stack, so it is the host that withholds them.
@@ -52,20 +51,19 @@ def check_devices(ws: Workspace, subject: Subject, placement: Placement, logs: P
 
 
 def check_server(
-    ws: Workspace, subject: Subject, placement: Placement, model: ServedModel, modalities: frozenset[str], logs: Path
+    ws: Workspace,
+    runner: Runner,
+    image: ImageUnderTest,
+    placement: Placement,
+    model: ServedModel,
+    modalities: frozenset[str],
+    logs: Path,
 ) -> Seen:
-    start = subject.server_command(model.argument)
-    launch = under_test(plan(ws, subject.image.reference, start, placement, model, purpose="smoke"), subject)
+    launch = under_test(plan(ws, image, placement, model, purpose="smoke"), image)
+    if launch.network == "host":
+        launch = replace(launch, address=claim(Address(port=0)))
     recipe, name = model.recipe, model.name(placement.serving)
-    with start_server(
-        ws,
-        _spec(ws, launch),
-        python=subject.python,
-        address=launch.listens_on,
-        model=name,
-        limits=recipe.limits,
-        logs=logs,
-    ) as server:
+    with start_server(ws, runner, launch, python=image.python, model=name, limits=recipe.limits, logs=logs) as server:
         with ws.report.task(f"Starting {name}"):
             ready = server.await_ready()
         if any(check.status == "fail" for check in ready.checks):
@@ -81,11 +79,6 @@ def check_server(
         with ws.report.task("Running the live cases"):
             cases = server.probe(settings, (_MOST_REQUESTS + len(recipe.cases)) * recipe.limits.request_seconds)
         return Seen([*ready.checks, *_explained(server, cases)], ready.found | cases.found)
-
-
-def _spec(ws: Workspace, launch: Launch) -> RunSpec:
-    spec = run_spec(launch, ws.engine.name, ws.engine.rootless)
-    return replace(spec, options=[*spec.options, *unknown_user(ws.engine)])
 
 
 def _explained(server: Server, probed: Probed) -> list[Check]:

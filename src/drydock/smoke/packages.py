@@ -8,19 +8,19 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from drydock.compatibility.same_version import groups
 from drydock.probes.installed import listed
 from drydock.project.evidence import Check
-from drydock.serving.image_under_test import Subject
+from drydock.serving.image_under_test import ImageUnderTest
 
 _WORTH_NAMING = ("vllm", "torch", "transformers", "flashinfer", "deep-gemm", "triton", "jax", "libtpu", "tpu-inference")
 _LINUX = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
 
 
-def pins(subject: Subject) -> Check:
-    found = subject.versions | {"python": subject.markers["python_full_version"]}
-    if not subject.lock:
+def pins(image: ImageUnderTest) -> Check:
+    found = image.versions | {"python": image.markers["python_full_version"]}
+    if not image.lock:
         named = [f"{name} {version}" for name, version in found.items() if name.startswith((*_WORTH_NAMING, "python"))]
         named = [text for text in named if not text.startswith("python-")]
         return Check(name="pins", status="skip", detail=f"The image has no lock to compare with: {', '.join(named)}")
-    locked = subject.lock.versions() | {"python": subject.lock.python}
+    locked = image.lock.versions() | {"python": image.lock.python}
     fix = "Change the target and build again, rather than the image."
     wrong = [
         f"{name} is {found.get(name, 'missing')}, and the lock says {version}"
@@ -34,10 +34,10 @@ def pins(subject: Subject) -> Check:
     return Check(name="pins", status="pass", detail=f"Python and all {len(locked) - 1} packages are as locked")
 
 
-def dependencies(subject: Subject) -> Check:
-    overrides = subject.target.overrides if subject.target and subject.ours else {}
+def dependencies(image: ImageUnderTest) -> Check:
+    overrides = image.target.overrides if image.target and image.ours else {}
     broken, declared = [], []
-    for name, problem in dict.fromkeys(_unmet(subject)):
+    for name, problem in dict.fromkeys(_unmet(image)):
         if name in overrides:
             declared.append(f"{problem} (overridden: {overrides[name].reason})")
         else:
@@ -46,23 +46,23 @@ def dependencies(subject: Subject) -> Check:
         # Someone else's image has nowhere to declare an override, and the official ones have several.
         fix = "Install versions that agree. If this is meant, declare it under the target's [overrides]."
         detail = listed(broken, between="\n")
-        return Check(name="dependencies", status="fail" if subject.ours else "warn", detail=detail, fix=fix)
+        return Check(name="dependencies", status="fail" if image.ours else "warn", detail=detail, fix=fix)
     if declared:
         return Check(name="dependencies", status="warn", detail=listed(declared, between="\n"))
-    return Check(name="dependencies", status="pass", detail=f"all {len(subject.versions)} packages have what they need")
+    return Check(name="dependencies", status="pass", detail=f"all {len(image.versions)} packages have what they need")
 
 
-def _unmet(subject: Subject) -> Iterator[tuple[str, str]]:
+def _unmet(image: ImageUnderTest) -> Iterator[tuple[str, str]]:
     """Each package that is not as another asks, following every extra that the target or a package asks for."""
-    waiting = [(name, "") for name in subject.requires]
-    if subject.target and subject.ours:
-        waiting += [(name, extra) for name, pin in subject.target.pins.items() for extra in pin.extras]
-        waiting += [pair for text in subject.target.packages for pair in _extras(Requirement(text))]
+    waiting = [(name, "") for name in image.requires]
+    if image.target and image.ours:
+        waiting += [(name, extra) for name, pin in image.target.pins.items() for extra in pin.extras]
+        waiting += [pair for text in image.target.packages for pair in _extras(Requirement(text))]
     seen = set(waiting)
     for name, extra in waiting:
-        for wanted in _requirements(subject, name, extra):
+        for wanted in _requirements(image, name, extra):
             package = canonicalize_name(wanted.name)
-            version = subject.versions.get(package)
+            version = image.versions.get(package)
             if version is None or (wanted.specifier and not wanted.specifier.contains(version, prereleases=True)):
                 who = f"{name}[{extra}]" if extra else name
                 yield package, f"{who} needs {package}{wanted.specifier}, which is {version or 'missing'}"
@@ -74,30 +74,30 @@ def _extras(requirement: Requirement) -> set[tuple[str, str]]:
     return {(canonicalize_name(requirement.name), canonicalize_name(extra)) for extra in requirement.extras}
 
 
-def _requirements(subject: Subject, name: str, extra: str) -> Iterator[Requirement]:
+def _requirements(image: ImageUnderTest, name: str, extra: str) -> Iterator[Requirement]:
     """What a package needs without extras, or else what this extra adds."""
-    for text in subject.requires.get(name, []):
+    for text in image.requires.get(name, []):
         try:
             wanted = Requirement(text)
         except InvalidRequirement:
             continue
         always, here = (
-            not wanted.marker or wanted.marker.evaluate(_LINUX | subject.markers | {"extra": each})
+            not wanted.marker or wanted.marker.evaluate(_LINUX | image.markers | {"extra": each})
             for each in ("", extra)
         )
         if here and not (extra and always):
             yield wanted
 
 
-def flashinfer(subject: Subject) -> Check | None:
+def flashinfer(image: ImageUnderTest) -> Check | None:
     name, group = "flashinfer-versions", groups()["flashinfer"]
-    if not (found := group.among(subject.versions)):
+    if not (found := group.among(image.versions)):
         return None
-    hidden = bool(subject.env.get(group.hidden_by or ""))
+    hidden = bool(image.env.get(group.hidden_by or ""))
     if problem := group.mismatch(found):
         detail = problem + (f" {group.hidden_by} only hides it." if hidden else "")
         return Check(name=name, status="fail", detail=detail, fix=group.fix)
     if hidden:
         detail = f"{group.hidden_by} is set, and would hide a mismatch."
-        return Check(name=name, status="fail" if subject.ours else "warn", detail=detail, fix="Remove that variable.")
+        return Check(name=name, status="fail" if image.ours else "warn", detail=detail, fix="Remove that variable.")
     return Check(name=name, status="pass", detail=", ".join(f"{package} {it}" for package, it in found.items()))

@@ -8,8 +8,10 @@ from drydock.probes.messages import RehearsalSettings
 from drydock.probes.rehearsal import CHECKS
 from drydock.project.evidence import Check
 from drydock.project.recipe import Serving
-from drydock.serving.image_under_test import Subject
+from drydock.serving.image_under_test import ImageUnderTest
 from drydock.serving.run_probe import run_probe
+from drydock.serving.runners import Runner
+from drydock.serving.supplies import supply_model
 from drydock.smoke.static import LIMIT_SECONDS
 from drydock.weights import Snapshot
 from drydock.workspace import Workspace
@@ -26,7 +28,8 @@ class Rehearsal:
 
 def rehearse(
     ws: Workspace,
-    subject: Subject,
+    runner: Runner,
+    image: ImageUnderTest,
     snapshot: Snapshot,
     serving: Serving,
     *,
@@ -37,9 +40,9 @@ def rehearse(
     """`needs` are the modalities that the model must take. `only` chooses among `NAMES`."""
     if not (names := [name for name in NAMES if name in only or not only]):
         return Rehearsal([], set())
-    spec = subject.offline(ws.engine, mounts=snapshot.mounts(), env={**serving.env, **snapshot.env})
-    settings = RehearsalSettings(subject.family, snapshot.model_argument, serving.arguments(), sorted(needs))
+    workload = image.offline(supplies=[supply_model(snapshot)], env={**serving.env, **snapshot.env})
+    settings = RehearsalSettings(image.family, snapshot.model_argument, serving.arguments(), sorted(needs))
     with ws.report.task("Rehearsing the model"):
-        probed = run_probe(ws, spec, subject.python, settings, timeout=LIMIT_SECONDS, only=names)
+        probed = run_probe(ws, runner, workload, image.python, settings, timeout=LIMIT_SECONDS, only=names)
     probed.keep_log(log)
     return Rehearsal(probed.checks, set(probed.found.modalities or []))

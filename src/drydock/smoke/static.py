@@ -4,13 +4,14 @@ from collections.abc import Callable, Set
 from dataclasses import replace
 from pathlib import Path
 
-from drydock.engine import RunSpec
 from drydock.probes import secret_rules, static
 from drydock.probes.installed import listed
 from drydock.probes.messages import LeaksSettings, StaticSettings
 from drydock.project.evidence import Check
-from drydock.serving.image_under_test import ANY_USER, Subject
+from drydock.serving.image_under_test import ARBITRARY_UID, ImageUnderTest
+from drydock.serving.launch import Workload
 from drydock.serving.run_probe import Probed, run_probe
+from drydock.serving.runners import Runner
 from drydock.smoke import packages
 from drydock.workspace import Workspace
 
@@ -19,7 +20,8 @@ LIMIT_SECONDS = 3600
 
 def static_checks(
     ws: Workspace,
-    subject: Subject,
+    runner: Runner,
+    image: ImageUnderTest,
     *,
     needs: Set[str] = frozenset(),
     only: Set[str] = frozenset(),
@@ -27,34 +29,41 @@ def static_checks(
 ) -> list[Check]:
     """`needs` are the modalities that must work. `only` chooses among `NAMES`. Tracebacks are added to `log`."""
     chosen = set(only or NAMES)
-    found = [check(ws, subject) for name, check in _JUDGED_HERE.items() if name in chosen]
+    found = [check(ws, runner, image) for name, check in _JUDGED_HERE.items() if name in chosen]
     checks = [check for check in found if check]
     if names := [name for name in static.CHECKS if name in chosen]:
         with ws.report.task("Checking the image"):
-            probed = _probe(ws, subject, subject.offline(ws.engine), names, needs)
+            probed = _probe(ws, runner, image, image.offline(), names, needs)
         probed.keep_log(log)
         checks += probed.checks
     return checks
 
 
-def _probe(ws: Workspace, subject: Subject, spec: RunSpec, names: list[str], needs: Set[str] = frozenset()) -> Probed:
-    target = subject.target
-    pin = target.pins.get(target.vllm_package) if target and subject.ours else None
+def _probe(
+    ws: Workspace,
+    runner: Runner,
+    image: ImageUnderTest,
+    workload: Workload,
+    names: list[str],
+    needs: Set[str] = frozenset(),
+) -> Probed:
+    target = image.target
+    pin = target.pins.get(target.vllm_package) if target and image.ours else None
     settings = StaticSettings(
-        family=subject.family,
-        ours=subject.ours,
-        architectures=subject.architectures,
+        family=image.family,
+        ours=image.ours,
+        architectures=image.architectures,
         deep_gemm=target.deep_gemm if target else None,
         needs=sorted({*needs, *(pin.extras if pin else [])}),
-        entrypoint=subject.image.inspected.config.get("Entrypoint") or [],
+        entrypoint=image.entrypoint,
     )
-    return run_probe(ws, spec, subject.python, settings, timeout=LIMIT_SECONDS, only=names)
+    return run_probe(ws, runner, workload, image.python, settings, timeout=LIMIT_SECONDS, only=names)
 
 
-def _any_user(ws: Workspace, subject: Subject) -> Check | None:
-    if subject.ours:
+def _any_user(ws: Workspace, runner: Runner, image: ImageUnderTest) -> Check | None:
+    if image.ours:
         return None  # drydock's own images run every check as this user.
-    probed = _probe(ws, subject, replace(subject.offline(ws.engine), user=ANY_USER), ["user", "writable"])
+    probed = _probe(ws, runner, image, replace(image.offline(), user=ARBITRARY_UID), ["user", "writable"])
     if problems := [check for check in probed.checks if check.status != "pass"]:
         detail = "\n".join(
             ["The image won't run under an arbitrary UID, as on OpenShift.", *(c.detail for c in problems)]
@@ -63,17 +72,16 @@ def _any_user(ws: Workspace, subject: Subject) -> Check | None:
     return Check(name="any-user", status="pass", detail="an arbitrary UID has a name, a home and caches")
 
 
-def _secrets(ws: Workspace, subject: Subject) -> Check:
-    image, env = subject.image, subject.env
-    history = ws.engine.call("history", "--no-trunc", "--format={{.CreatedBy}}", "--", image.reference).stdout
+def _secrets(ws: Workspace, runner: Runner, image: ImageUnderTest) -> Check:
+    env = image.env
     texts = {f"the variable {name}": f"{name}={value}" for name, value in env.items()}
-    texts |= {f"the label {name}": value for name, value in (image.inspected.config.get("Labels") or {}).items()}
-    texts["the history"] = history
+    texts |= {f"the label {name}": value for name, value in (image.config.get("Labels") or {}).items()}
+    texts["the history"] = "\n".join(image.history)
     found = [f"{kind} in {place}" for place, text in texts.items() for kind in secret_rules.secrets_in_command(text)]
     homes = ["/root", "/home", *(env[name] for name in ("HOME", "HF_HOME") if env.get(name))]
     # As root, since whoever pulls the image can read every home in it.
-    spec = replace(subject.offline(ws.engine), user="0:0")
-    probed = run_probe(ws, spec, subject.python, LeaksSettings(homes), timeout=LIMIT_SECONDS)
+    workload = replace(image.offline(), user="0:0")
+    probed = run_probe(ws, runner, workload, image.python, LeaksSettings(homes), timeout=LIMIT_SECONDS)
     if found := list(dict.fromkeys(found + (probed.found.secrets or []))):
         fix = "Revoke it. Then build again without it, passing secrets as build mounts or at run time."
         return Check(name="secrets", status="fail", detail=f"Found {listed(found)}.", fix=fix)
@@ -82,10 +90,10 @@ def _secrets(ws: Workspace, subject: Subject) -> Check:
     return Check(name="secrets", status="pass", detail="no token or key in the environment, labels, history or homes")
 
 
-_JUDGED_HERE: dict[str, Callable[[Workspace, Subject], Check | None]] = {
-    "pins": lambda _, subject: packages.pins(subject),
-    "dependencies": lambda _, subject: packages.dependencies(subject),
-    "flashinfer-versions": lambda _, subject: packages.flashinfer(subject),
+_JUDGED_HERE: dict[str, Callable[[Workspace, Runner, ImageUnderTest], Check | None]] = {
+    "pins": lambda _ws, _runner, image: packages.pins(image),
+    "dependencies": lambda _ws, _runner, image: packages.dependencies(image),
+    "flashinfer-versions": lambda _ws, _runner, image: packages.flashinfer(image),
     "secrets": _secrets,
     "any-user": _any_user,
 }

@@ -4,7 +4,7 @@ import fcntl
 import shutil
 import stat
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from drydock.engine.container import Mount
@@ -57,16 +57,23 @@ class Snapshot:
     def mounts(self) -> list[Mount]:
         """Read-only. The user's own folder where that works, else a view of it. Never HF_HOME, which holds a token."""
         source, target = (self.hub_cache, HUB_MOUNT) if self.hub_cache else (self.folder, FOLDER_MOUNT)
-        return [Mount(source, target)] if self._works_in_place(source) else self._view(target)
+        if not self._works_in_place(source):
+            return self._view(target)
+        return [Mount(source, target, only=[str(path.relative_to(source)) for path in self._paths()])]
+
+    def as_folder(self, target: str) -> list[Mount]:
+        """These files and no others, as a plain folder at `target`."""
+        return replace(self, revision=None, hub_cache=None)._view(target)
+
+    def _paths(self) -> list[Path]:
+        paths = [self.folder / file.path for file in self.files]
+        return [*paths, HubCache(self.hub_cache, self.repository).ref("main")] if self.hub_cache else paths
 
     def _works_in_place(self, root: Path) -> bool:
-        paths = [self.folder / file.path for file in self.files]
-        if self.hub_cache:
-            if not self.resolves_offline:
-                return False
-            paths.append(HubCache(self.hub_cache, self.repository).ref("main"))
+        if self.hub_cache and not self.resolves_offline:
+            return False
         holds_token = any((root / name).exists() for name in ("token", "stored_tokens"))
-        return not holds_token and all(_open_to_all(path, root) for path in paths)
+        return not holds_token and all(_open_to_all(path, root) for path in self._paths())
 
     def _view(self, target: str) -> list[Mount]:
         """A folder of ours with the same files. Large ones that anyone may read are mounted into it, not copied."""

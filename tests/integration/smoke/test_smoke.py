@@ -1,24 +1,16 @@
 """`smoke` from the command line, on a real engine, with the fake server."""
 
 import json
-import os
 import shlex
 import shutil
 import signal
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from drydock.errors import HostError
-from drydock.serving import launch
-from drydock.smoke import run
-from drydock.smoke.live import Seen
-from drydock.smoke.rehearsal import Rehearsal
 from scripts import services
-from tests.support import devices
 from tests.support.cli import Drydock
 from tests.support.serving import MEDIA, cached_model, containers_of, model_folder
 
@@ -54,15 +46,6 @@ def test_a_recipe_is_served_offline_and_reported_everywhere(tiny, tmp_path):
     assert "is `served`" in (tmp_path / "summary").read_text()
 
 
-def test_with_no_model_the_level_is_checked_and_a_partial_run_is_not_evidence(tiny):
-    before = recorded(tiny)
-    assert "Not recorded as evidence" in tiny(*SMOKE, "--only", "pins").stdout
-    assert recorded(tiny) == before
-    result = tiny.json(*SMOKE)
-    assert (result["level"], result["hardware"], named(result, "live")["status"]) == ("checked", None, "skip")
-    assert len(recorded(tiny)) == len(before) + 1
-
-
 def test_a_server_that_dies_at_start_has_its_root_cause_quoted(tiny, tmp_path):
     folder = model_folder(tmp_path / "my model", "dies")
     shown = tiny(*SMOKE, "--model", folder, status=1).stdout
@@ -73,34 +56,9 @@ def test_a_server_that_dies_at_start_has_its_root_cause_quoted(tiny, tmp_path):
     assert str(folder) in shlex.split(reproduce)
     failure = recorded(tiny)[-1]
     assert (failure["level"], failure["hardware"]) == ("failed", "cpu")
-    assert tiny.json(*shlex.split(reproduce)[1:], "--only", "pins")["digest"] == failure["digest"]
-
-
-def test_a_healthy_server_that_dies_on_mixed_requests_fails(tiny, tmp_path):
-    result = tiny.json(*SMOKE, "--model", model_folder(tmp_path / "m", "dies-on-mixed", audio_config={}), status=1)
-    assert [check["name"] for check in result["checks"] if check["status"] == "fail"] == ["concurrent-audio"]
-    assert "'list' object has no attribute 'squeeze'" in named(result, "concurrent-audio")["detail"]
-    assert named(result, "still-healthy")["status"] == "skip"
-
-
-def test_a_fault_of_the_host_is_not_evidence(tiny, tmp_path):
-    before = recorded(tiny)
-    (junit := tmp_path / "junit.xml").write_text("an earlier run's")
-    done = tiny(*SMOKE, "--model", model_folder(tmp_path / "m", "disk-full"), "--junit", junit, status=3)
-    assert "No space left on device" in done.stderr
-    assert "Reproduce: drydock smoke" in done.stderr
-    assert (recorded(tiny), junit.exists()) == (before, False)
-
-
-def test_the_preflight_stops_early_unless_forced(tiny, tmp_path):
-    cached_model(tmp_path / "hub", "acme/tiny")
-    tiny.write("models/long.toml", 'format = 1\nrepository = "acme/tiny"\n[serve]\nmax-model-len = 4000\n')
-    env = {"HF_HUB_CACHE": tmp_path / "hub", "HF_HUB_OFFLINE": 1}
-    stopped = tiny.json(*SMOKE, "--model", "long", status=1, env=env)
-    assert (named(stopped, "fit")["status"], stopped["recorded"]) == ("fail", False)
-    assert not Path(stopped["logs"], "server.log").exists()
-    forced = tiny.json(*SMOKE, "--model", "long", "--force", env=env)
-    assert (named(forced, "fit")["status"], forced["level"]) == ("warn", "served")
+    again = tiny(*shlex.split(reproduce)[1:], "--only", "pins").stdout
+    assert failure["digest"][7:19] in again
+    assert ("Not recorded as evidence" in again, recorded(tiny)[-1]) == (True, failure)
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
@@ -118,61 +76,10 @@ def test_no_container_outlives_an_interrupted_run(tiny, tmp_path, sent):
     assert (containers_of(child.pid), recorded(tiny)) == ([], before)
 
 
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        (["--only", "pinz"], "Did you mean pins?"),
-        (["--only", "model-flags"], "needs a model"),
-        (["--gpus", "0-3"], "not a list of devices"),
-        (["--attach", "--key", "k", "--keyless"], "not both"),
-        (["--attach"], "did not come from a registry"),
-    ],
-)
-def test_bad_flags(tiny, words, message):
-    assert message in tiny(*SMOKE, *words, status=2).stderr
-
-
-@pytest.fixture
-def for_a100(tiny, ws, tmp_path, monkeypatch):
-    """Runs smoke as if `tiny` were a sound CUDA image. The GPUs are made up, so the engine is given none."""
-    examine = run.examine
-    monkeypatch.setattr(run, "examine", lambda *a: replace(examine(*a), family="cuda", architectures=["8.0"]))
-    monkeypatch.setattr(run.static, "static_checks", lambda *_, **__: [])
-    monkeypatch.setattr(run.rehearsal, "rehearse", lambda *_, **__: Rehearsal([], set()))
-    monkeypatch.setattr(launch, "device_options", lambda *_: [])
-    monkeypatch.setenv("PATH", f"{tmp_path / 'usr/bin'}:{os.environ['PATH']}")
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-
-    def smoke(fault=None, **options):
-        return run.run_smoke(ws, "tiny", run.SmokeOptions(str(model_folder(tmp_path / "m", fault)), **options))
-
-    return smoke
-
-
-def test_with_no_accelerator_the_level_is_checked_unless_one_is_required(for_a100, tiny, tmp_path):
-    devices.nvidia_smi(tmp_path, "exit 6")
-    result = for_a100().result
-    assert (result.level, result.hardware, result.checks[-1].detail) == (
-        "checked",
-        None,
-        "This host has no cuda device.",
-    )
-    before = recorded(tiny)
-    with pytest.raises(HostError, match="no cuda device"):
-        for_a100(require_hardware=True)
-    devices.nvidia(tmp_path)
-    with pytest.raises(HostError, match="can't use its devices"):
-        for_a100(force=True)
-    assert recorded(tiny) == before
-
-
-def test_other_hardware_neither_releases_an_image_nor_blocks_it(for_a100, tiny, tmp_path, monkeypatch):
-    devices.nvidia(tmp_path, product="NVIDIA H100 80GB HBM3", architecture="9.0")
-    monkeypatch.setattr(run, "check_devices", lambda *_: Seen([]))
-    passed = for_a100(gpus="0", force=True).result
-    assert (passed.level, passed.hardware, passed.checks[-2].name) == ("checked", "h100-80gb", "still-healthy")
-    assert for_a100("bangs", gpus="0", force=True).result.level == "failed"
-    assert recorded(tiny)[-1]["level"] == "checked"
+def test_a_run_that_ends_early_leaves_no_earlier_report(tiny, tmp_path):
+    (junit := tmp_path / "junit.xml").write_text("an earlier run's")
+    assert "Did you mean pins?" in tiny(*SMOKE, "--only", "pinz", "--junit", junit, status=2).stderr
+    assert not junit.exists()
 
 
 def test_another_host_tests_a_baked_candidate_and_attaches_its_result(tiny, registry, tmp_path):

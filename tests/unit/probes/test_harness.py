@@ -146,9 +146,9 @@ def test_a_probe_that_never_starts_fails():
 def test_any_user_can_read_the_probes_whatever_the_umask(ws):
     before = os.umask(0o077)
     try:
-        with supplied(ws) as mount:
-            paths = [mount.source, *mount.source.rglob("*")]
-            assert mount.source / "drydock/probes/speech/morning.wav" in paths
+        with supplied(ws) as probes:
+            paths = [probes.mounts[0].source, *probes.mounts[0].source.rglob("*")]
+            assert probes.mounts[0].source / "drydock/probes/speech/morning.wav" in paths
             assert all(path.stat().st_mode & (stat.S_IXOTH if path.is_dir() else stat.S_IROTH) for path in paths)
     finally:
         os.umask(before)

@@ -6,15 +6,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from drydock.engine import Container, run_arguments
+from drydock.engine import run_arguments
+from drydock.engine.container import CliContainer
 from drydock.errors import HostError, InputError
+from drydock.images import RunnableImage
 from drydock.project.build_info import BakedModel
 from drydock.project.recipe import Limits, Recipe
 from drydock.serving import server
-from drydock.serving.launch import Address, run_spec
+from drydock.serving.image_under_test import ImageUnderTest
+from drydock.serving.launch import Address
 from drydock.serving.model import ServedModel, baked_model
 from drydock.serving.placement import NoHardwareError, place
 from drydock.serving.plan import plan
+from drydock.serving.run_spec import run_spec
 from drydock.serving.server import claim
 from tests.support import devices
 
@@ -105,7 +109,8 @@ def test_the_device_overrides_the_family_and_decides_the_count(tmp_path):
 
 
 def spec_for(ws, placement, engine, rootless=False):
-    launch = plan(ws, "image", (None, ["--model", "a/b"]), placement, ServedModel(TWO, "a/b"), purpose="serve")
+    image = ImageUnderTest("image", "", {}, target=None, ours=True, family=placement.family, architectures=[])
+    launch = plan(ws, image, placement, ServedModel(TWO, "a/b"), purpose="serve")
     return run_spec(launch, engine, rootless)
 
 
@@ -173,7 +178,7 @@ def test_a_probe_that_the_engine_loses_is_no_fault_of_the_image(tmp_path, monkey
         """echo '[{"State": {"Running": true}}]'\n"""
     )
     engine.chmod(0o755)
-    running = server.Server(Container(str(engine), "c"), "python", Address(), "m", Limits(), tmp_path, 0)
+    running = server.Server(CliContainer(str(engine), "c"), "python", Address(), "m", Limits(), tmp_path, 0)
     with pytest.raises(HostError, match="database is locked"):
         running.explain(running.await_ready().checks[0], dying=False)
     assert "database is locked" in (tmp_path / "engine.log").read_text()
@@ -183,5 +188,5 @@ def test_baked_weights_are_used_only_for_the_model_and_commit_that_they_are(ws):
     config = {"Env": ["DRYDOCK_MODEL=a/b"]}
     build = SimpleNamespace(baked_model=BakedModel(recipe="b", repository="a/b", revision="1" * 40))
     for name, used in [("a/b", True), (f"a/b@{'1' * 40}", True), (f"a/b@{'2' * 40}", False), ("a/c", False)]:
-        assert bool(baked_model(ws, build, config, ws.project.model(name))) == used
-    assert baked_model(ws, build, {"Env": []}, None) is None
+        assert bool(baked_model(ws, RunnableImage("image", "", config, build=build), ws.project.model(name))) == used
+    assert baked_model(ws, RunnableImage("image", "", {}, build=build), None) is None

@@ -12,6 +12,7 @@ from drydock.hardware.accelerators import find_accelerators
 from drydock.project.recipe import Serving
 from drydock.project.target import Target
 from drydock.serving.preflight import preflight
+from drydock.serving.runners.engine import EngineRunner
 from drydock.util import disk
 from tests.support import devices
 from tests.support.checkpoints import GEMMA4_31B, LLAMA_8B, LLAMA_70B, QWEN3_32B, write_checkpoint
@@ -122,7 +123,12 @@ def before_start(ws, root, tmp_path):
         given = {"target": target(family), "accelerators": find_accelerators(family, root)} | options
         versions = versions or {"vllm": "0.19.1"}
         return preflight(
-            ws, versions=versions, serving=Serving(serve=flags), repository="a/b", folder=folder, root=root, **given
+            EngineRunner(ws, root),
+            versions=versions,
+            serving=Serving(serve=flags),
+            repository="a/b",
+            folder=folder,
+            **given,
         )
 
     return run

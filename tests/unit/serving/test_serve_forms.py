@@ -16,6 +16,7 @@ from drydock.serving import forms
 from drydock.serving.launch import Address, Launch
 from drydock.serving.options import parse_address
 from drydock.serving.placement import assume
+from drydock.serving.supplies import Supply
 from tests.support import ROOT
 
 AWKWARD = 'it\'s "$HOME" $(id) `id` {{ x }} a: b #c\\\nnext é'
@@ -27,7 +28,11 @@ def launch(family="cuda", **fields):
 
 
 def awkward(text=AWKWARD):
-    return launch(arguments=["--chat-template", text], env={"V": text}, mounts=[Mount(Path("/a b,c:$d"), "/model")])
+    return launch(
+        arguments=["--chat-template", text],
+        env={"V": text},
+        supplies=[Supply([Mount(Path("/a b,c:$d"), "/model")], is_model=True)],
+    )
 
 
 def service(given):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from drydock.probes import secret_rules
 from drydock.project.target import Target
-from drydock.serving.image_under_test import Subject
+from drydock.serving.image_under_test import ImageUnderTest
 from drydock.smoke import packages
 from tests.support.stacks import Stack, expect
 
@@ -17,8 +17,10 @@ TOKEN = "hf_" + "aB3" * 11 + "x"
 
 def subject(versions, requires=None, *, ours=True, locked=None, env=(), **target):
     pins = {"vllm": {"version": "0.19.1", "extras": ["audio"]}}
-    return Subject(
-        image=SimpleNamespace(inspected=SimpleNamespace(config={"Env": list(env)})),
+    return ImageUnderTest(
+        reference="image",
+        digest="",
+        config={"Env": list(env)},
         target=Target(name="t", accelerator="cpu", as_of="2026-04-25", pins=pins, **target) if ours else None,
         lock=SimpleNamespace(python="3.12.9", versions=lambda: locked) if ours else None,
         ours=ours,

@@ -1,0 +1,64 @@
+"""Files that a container reads. Each runner and printed form gets them there in its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from drydock.engine import Mount
+from drydock.weights import Snapshot
+from drydock.weights.hub import HubFile
+from drydock.workspace import Workspace
+
+_SUPPLIED = "/supplied"
+
+
+@dataclass(frozen=True)
+class HubSource:
+    """Lets a cluster download the files itself."""
+
+    repository: str
+    revision: str
+    files: Sequence[str] = ()
+    """Empty where the repository has not been listed."""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "HubSource | None":
+        names = dict.fromkeys(file.path for file in (*snapshot.files, *snapshot.weight_files))
+        return cls(snapshot.repository, snapshot.revision, list(names)) if snapshot.revision else None
+
+
+@dataclass(frozen=True)
+class Supply:
+    mounts: Sequence[Mount]
+    """As this host has the files. Any after the first lie inside it."""
+    hub: HubSource | None = None
+    is_model: bool = False
+    """The model itself, which a cluster may already hold in a claim or an image."""
+
+    @property
+    def target(self) -> str:
+        return self.mounts[0].target
+
+    @property
+    def read_only(self) -> bool:
+        return self.mounts[0].read_only
+
+
+def supply_model(snapshot: Snapshot) -> Supply:
+    """vLLM finds it under `snapshot.model_argument`, given `snapshot.env`."""
+    return Supply(snapshot.mounts(), HubSource.of(snapshot), is_model=True)
+
+
+def supply(ws: Workspace, source: Path | Snapshot, name: str) -> Supply:
+    """Anything else that a server reads, such as an adapter: a file, a folder or a Hub snapshot.
+
+    Under any UID, the container sees a plain folder at the result's `target`. A single file keeps its name in there.
+    """
+    if isinstance(source, Path):
+        folder = source if source.is_dir() else source.parent
+        paths = sorted(source.rglob("*")) if source.is_dir() else [source]
+        inside = [path.relative_to(folder) for path in paths if path.is_file()]
+        # A clone's .git folder holds its remote's credentials, and a second copy of every large file.
+        files = [HubFile(path=str(path)) for path in inside if ".git" not in path.parts]
+        source = Snapshot(ws, name, None, folder, None, files, [])
+    return Supply(source.as_folder(f"{_SUPPLIED}/{name}"), HubSource.of(source))

@@ -1,0 +1,75 @@
+"""What every runner must do. A subclass gives the fixtures `runner` and `image`."""
+
+import tempfile
+
+import pytest
+
+from drydock.probes.messages import DiscoverSettings
+from drydock.serving.launch import Workload
+from drydock.serving.run_probe import run_probe
+from drydock.serving.supplies import supply
+from drydock.util.process import TimeLimitError
+from scripts.services import wait_until
+
+AWKWARD = 'it\'s "$HOME" $(HOME) $$ `id` é\n'
+
+
+def python(image, code, *arguments, **fields):
+    return Workload(image.reference, entrypoint=["python", "-uc", code], arguments=arguments, **fields)
+
+
+def log_of(container):
+    with tempfile.TemporaryFile() as file:
+        container.write_logs(file)
+        file.seek(0)
+        return file.read().decode()
+
+
+class RunnerContract:
+    def test_a_run_gets_its_text_and_files_and_gives_back_its_streams(self, ws, runner, image, tmp_path):
+        (folder := tmp_path / "my adapter, é:1/deep").mkdir(parents=True)
+        (folder / "private.bin").write_bytes(content := bytes(range(256)) * 4096)
+        (folder / "private.bin").chmod(0o600)
+        supplied = supply(ws, folder.parent, "adapter")
+        code = (
+            "import os, sys; sys.stdout.buffer.write(open(sys.argv[1] + '/deep/private.bin', 'rb').read());"
+            "sys.stderr.write(sys.argv[2] + os.environ['V'] + sys.stdin.read()); sys.exit(7)"
+        )
+        workload = python(
+            image, code, supplied.target, AWKWARD, env={"V": AWKWARD}, supplies=[supplied], user="54321:0"
+        )
+        with tempfile.TemporaryFile() as stdout:
+            done = runner.run(workload, timeout=120, stdin=AWKWARD, stdout=stdout)
+            stdout.seek(0)
+            assert (done.returncode, stdout.read() == content) == (7, True), done.stderr
+        assert done.stderr.endswith(AWKWARD * 3)
+
+    def test_a_probe_runs_and_a_missing_python_is_no_fault_of_the_host(self, ws, runner, image):
+        def discover(program):
+            return run_probe(ws, runner, Workload(image.reference), program, DiscoverSettings("/absent"), timeout=120)
+
+        assert discover("python").found.installation["inputs"] is None
+        assert not discover("/no/such/python").started
+
+    def test_a_run_is_ended_at_its_limit(self, runner, image):
+        with pytest.raises(TimeLimitError):
+            runner.run(python(image, "import time; time.sleep(600)"), timeout=0.2)
+
+    def test_an_exec_ends_with_its_container_whose_log_and_status_stay(self, runner, image, tmp_path):
+        code = (
+            "import os, sys, time; print('out'); time.sleep(0.05); print('err', file=sys.stderr)\n"
+            "while not os.path.exists(os.environ['HOME'] + '/stop'): time.sleep(0.01)\n"
+            "sys.exit(3)"
+        )
+        with runner.start(python(image, code)) as container:
+            done = container.exec(["python", "-c", "print(input()[::-1])"], timeout=120, stdin="abc\n")
+            assert (done.returncode, done.stdout, container.state()["Running"]) == (0, "cba\n", True)
+            stop = "import os, time; print('last'); time.sleep(PAUSE); open(os.environ['HOME'] + '/stop', 'w')"
+            stop = stop.replace("PAUSE", str(self.output_delay)) + "; time.sleep(600)"
+            done = container.exec(["python", "-uc", stop], timeout=120)
+            assert (done.returncode != 0, done.stdout) == (True, "last\n")
+            wait_until(lambda: not container.state()["Running"], "the container's end")
+            assert (container.state()["ExitCode"], log_of(container)) == (3, "out\nerr\n")
+
+    output_delay = 0
+    """Seconds by which a runner may pass on an exec's output late."""
