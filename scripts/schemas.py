@@ -12,13 +12,13 @@ from drydock.project.evidence import SmokeResult
 from drydock.project.folder import MERGED_TABLES
 from drydock.project.lock_file import Lock
 from drydock.project.recipe import Recipe
-from drydock.project.release_record import ReleaseRecord
+from drydock.project.release_record import StoredRecord
 from drydock.project.target import Target
 from drydock.schema import Family
 
 REFERENCE = Path(__file__).parent.parent / "docs/reference"
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-RECORDS = {"build-info": BuildInfo, "smoke-result": SmokeResult, "lock": Lock, "release-record": ReleaseRecord}
+RECORDS = {"build-info": BuildInfo, "smoke-result": SmokeResult, "lock": Lock, "release-record": StoredRecord}
 
 
 def schemas():

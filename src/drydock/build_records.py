@@ -66,6 +66,21 @@ def _replaced_by(ws: Workspace, build: BuildInfo) -> BuildInfo | None:
     return with_digest(ws, build.digest)
 
 
+def record_smoke(ws: Workspace, result: SmokeResult, *, own_file: bool = False) -> None:
+    """Keep a result with its build, or in a file of its own if this project did not make that build."""
+    if not add_smoke(ws, result) or own_file:
+        name = f"smoke-{oci.short(result.digest)}-{result.finished_at:%Y%m%dT%H%M%S%fZ}.json"
+        disk.write_text(ws.project.manifests / name, result.to_json())
+
+
+def smoke_results(ws: Workspace, digest: str) -> list[SmokeResult]:
+    """All that this project knows of a digest's runs. A damaged file is an error, since it may hold a failure."""
+    folder, short = ws.project.manifests, oci.short(digest)
+    results = [run for path in sorted(folder.glob(f"*-{short}.json")) for run in read(path).smoke]
+    results += [files.parse(SmokeResult, files.read_json(p), p) for p in sorted(folder.glob(f"smoke-{short}-*Z.json"))]
+    return list({run.to_json(): run for run in results if run.digest == digest}.values())
+
+
 def _matching(ws: Workspace, pattern: str) -> list[BuildInfo]:
     """One of these files may be damaged without stopping work on the others."""
     found = []

@@ -5,7 +5,8 @@ A signed document has its Sigstore bundle as a second layer. It is never attache
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,10 +18,10 @@ from drydock.attachments.statements import SMOKE_FIELD
 from drydock.errors import InputError
 from drydock.oci.cosign import BUNDLE, IMAGE_SIGNATURE, Signer, Trust
 from drydock.oci.reference import Digest, Reference
-from drydock.oci.registry import Manifest, Remote, referrers
+from drydock.oci.registry import Manifest, RefusedError, Remote, referrers
 from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import SmokeResult
-from drydock.project.release_record import ReleaseRecord
+from drydock.project.release_record import StoredRecord
 from drydock.util import files
 
 T = TypeVar("T")
@@ -44,8 +45,8 @@ def _smoke(data: Any) -> tuple[str, SmokeResult]:
     return result.digest, result
 
 
-def _record(data: Any) -> tuple[str, ReleaseRecord]:
-    record = files.parse(ReleaseRecord, data, "release record")
+def _record(data: Any) -> tuple[str, StoredRecord]:
+    record = files.parse(StoredRecord, data, "release record")
     return record.digest, record
 
 
@@ -86,22 +87,32 @@ def read_attached(remote: Remote, kind: Kind[T], manifest: Manifest) -> Attached
     """A document of this kind, unless it speaks of other content than it is attached to, or is another tool's."""
     if manifest.is_index or referrers.artifact_type(manifest) != kind.artifact_type:
         return None
-    layers = manifest.parts[1:3]
-    if not layers or layers[0]["size"] > files.MAX_JSON_BYTES:
+    if not (parsed := _parse(remote, kind, manifest)):
         return None
-    content = remote.blob(layers[0]["digest"])
-    try:
-        about, value = kind.read(json.loads(content))
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return None
-    except InputError as error:
-        # Passing over it could hide a failure that a newer drydock recorded.
-        raise InputError(f"Can't read {remote.repository.at(manifest.digest)}: {error.message}", error.fix) from None
+    layers, (about, value, content) = manifest.parts[1:3], parsed
     if about != referrers.subject_of(manifest):
         remote.report.warn(f"Ignoring the {kind.name} {oci.short(manifest.digest)}: it speaks of {about}.")
         return None
     signed = len(layers) > 1 and layers[1].get("mediaType") == BUNDLE
     return Attached(value, manifest, content, remote.blob(layers[1]["digest"]) if signed else None)
+
+
+def _parse(remote: Remote, kind: Kind[T], manifest: Manifest) -> tuple[str, T, bytes] | None:
+    layers = manifest.parts[1:2]
+    if not layers or layers[0]["size"] > files.MAX_JSON_BYTES:
+        return None
+    try:
+        content = remote.blob(layers[0]["digest"])
+        return *kind.read(json.loads(content)), content
+    except RefusedError as error:
+        if error.status != 404:
+            raise
+        return None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    except InputError as error:
+        # Passing over it could hide a failure that a newer drydock recorded.
+        raise InputError(f"Can't read {remote.repository.at(manifest.digest)}: {error.message}", error.fix) from None
 
 
 class Published:
@@ -111,6 +122,8 @@ class Published:
         self.remote = remote
         self.manifest = manifest
         self.reference: Digest = remote.repository.at(manifest.digest)
+        self._read: dict[tuple[str, str], Attached[Any] | None] = {}
+        self._batch: list[Manifest] | None = None
 
     @classmethod
     def find(cls, remote: Remote, reference: Reference) -> Self:
@@ -119,12 +132,25 @@ class Published:
         return cls(remote, manifest)
 
     def documents(self, kind: Kind[T]) -> list[Attached[T]]:
-        return [found for manifest in self._attached if (found := read_attached(self.remote, kind, manifest))]
+        return [found for manifest in self._attached if (found := self._document(kind, manifest))]
 
-    def counted(self, kind: Kind[T], trust: Trust | None) -> list[T]:
-        """What the documents of a kind say. Given trust, only those that it signed."""
+    def unreadable(self, *kinds: Kind[Any]) -> list[str]:
+        """The attachments that may be of these kinds, and are listed but gone, or are drydock's own but damaged."""
+        types = {"", *(kind.artifact_type for kind in kinds)}
+        damaged = [
+            manifest.digest
+            for kind in kinds
+            for manifest in self._attached
+            if _is_ours(manifest, kind)
+            and not self._document(kind, manifest)
+            and not self._is_misplaced(kind, manifest)
+        ]
+        return [name for name, artifact_type in self._listed.lost.items() if artifact_type in types] + damaged
+
+    def counted(self, kind: Kind[T], trust: Trust | None, always: Callable[[T], bool] = lambda _: False) -> list[T]:
+        """What the documents of a kind say. Given trust, only those that it signed, or that `always` picks."""
         documents = self.documents(kind)
-        counted = {found.content: found.value for found in documents if not trust or found.signed_by(trust)}
+        counted = {d.content: d.value for d in documents if not trust or always(d.value) or d.signed_by(trust)}
         if ignored := len({found.content for found in documents} - set(counted)):
             self.remote.report.warn(f"Ignoring {ignored} {kind.name} attachment(s) not signed by {trust}.")
         return list(counted.values())
@@ -137,13 +163,23 @@ class Published:
         digest = oci.digest_of(content)
         for manifest in self._attached:
             same = [layer["digest"] for layer in manifest.parts[1:2]] == [digest]
-            if same and (found := read_attached(self.remote, kind, manifest)) and is_signed_as(found, signer):
+            if same and (found := self._document(kind, manifest)) and is_signed_as(found, signer):
                 return manifest
         layers = [(f"{kind.name}.json", kind.artifact_type, content)]
         if signer:
             layers.append((f"{kind.name}.sigstore.json", BUNDLE, signer.sign_file(content)))
         described = {"org.opencontainers.image.description": note} if note else {}
         return self._attach(kind.artifact_type, layers, _created(at) | described)
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Rewrites the list of attachments once for all that is attached within, and not once for each."""
+        batch = self._batch = []
+        try:
+            yield
+        finally:
+            self._batch = None
+        referrers.announce(self.remote, self.manifest.digest, batch)
 
     def signatures(self) -> list[bytes]:
         """The bundles that claim to sign the image itself."""
@@ -165,13 +201,40 @@ class Published:
         self._attach(BUNDLE, [layer], annotations | _created(datetime.now(UTC)))
 
     @cached_property
-    def _attached(self) -> list[Manifest]:
+    def _listed(self) -> referrers.Attachments:
         return referrers.referrers(self.remote, self.manifest.digest)
 
+    @property
+    def _attached(self) -> list[Manifest]:
+        return self._listed.manifests
+
+    def _document(self, kind: Kind[T], manifest: Manifest) -> Attached[T] | None:
+        if (key := (kind.name, manifest.digest)) not in self._read:
+            self._read[key] = read_attached(self.remote, kind, manifest)
+        return self._read[key]
+
+    def _is_misplaced(self, kind: Kind[Any], manifest: Manifest) -> bool:
+        """Whether a document that does not count is whole, and only speaks of another image."""
+        return _parse(self.remote, kind, manifest) is not None
+
     def _attach(self, artifact_type: str, layers: list[tuple[str, str, bytes]], notes: dict[str, str]) -> Manifest:
-        known = self._attached
-        known.append(referrers.attach(self.remote, self.manifest, artifact_type, layers, notes))
-        return known[-1]
+        listed = self._listed
+        manifest = referrers.upload(self.remote, self.manifest, artifact_type, layers, notes)
+        listed.manifests.append(manifest)
+        listed.lost.pop(manifest.digest, None)
+        if self._batch is None:
+            referrers.announce(self.remote, self.manifest.digest, [manifest])
+        else:
+            self._batch.append(manifest)
+        return manifest
+
+
+def _is_ours(manifest: Manifest, kind: Kind[Any]) -> bool:
+    """Other tools use some of the same artifact types."""
+    if manifest.is_index or referrers.artifact_type(manifest) != kind.artifact_type:
+        return False
+    titles = [(layer.get("annotations") or {}).get("org.opencontainers.image.title") for layer in manifest.parts[1:2]]
+    return titles == [f"{kind.name}.json"]
 
 
 def is_signed_as(found: Attached[Any], signer: Signer | None) -> bool:

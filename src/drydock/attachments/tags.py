@@ -6,12 +6,7 @@ from collections.abc import Iterable
 from drydock import oci
 from drydock.errors import CheckError
 from drydock.oci.registry import Remote
-from drydock.project.build_info import BuildInfo
-
-
-def channel_name(target: str, recipe: str | None) -> str:
-    """A channel is one series of releases. Its name is in every tag, and is itself the tag of the latest release."""
-    return f"{target}-{_safe(recipe)}" if recipe else target
+from drydock.project.build_info import BuildInfo, channel_name, tag_safe
 
 
 def channel(build: BuildInfo) -> str:
@@ -19,7 +14,7 @@ def channel(build: BuildInfo) -> str:
 
 
 def version(build: BuildInfo) -> str:
-    return f"{_safe(build.vllm_version)}-{channel(build)}"
+    return f"{tag_safe(build.vllm_version)}-{channel(build)}"
 
 
 def content(build: BuildInfo) -> str:
@@ -29,7 +24,7 @@ def content(build: BuildInfo) -> str:
 def ci_run(build: BuildInfo) -> str | None:
     if not (run := build.ci_run):
         return None
-    return f"{channel(build)}-{_safe(run.id)}" + (f"-{run.attempt}" if run.attempt > 1 else "")
+    return f"{channel(build)}-{tag_safe(run.id)}" + (f"-{run.attempt}" if run.attempt > 1 else "")
 
 
 def commit(build: BuildInfo) -> str | None:
@@ -46,8 +41,16 @@ def history(channel: str) -> str:
     return f"_releases.{channel}"
 
 
+def is_release_tag(tag: str, channel: str) -> bool:
+    return bool(re.fullmatch(rf"(\d[^-]*-)?{re.escape(channel)}", tag))
+
+
+def is_content_tag(tag: str, channel: str) -> bool:
+    return bool(re.fullmatch(rf"\d[^-]*-{re.escape(channel)}-[0-9a-f]{{12}}", tag))
+
+
 def released_channels(remote: Remote) -> list[str]:
-    return [tag.removeprefix(history("")) for tag in remote.tags() if tag.startswith(history(""))]
+    return sorted(tag.removeprefix(history("")) for tag in remote.tags() if tag.startswith(history("")))
 
 
 def unclaimed(remote: Remote, tags: Iterable[str], digest: str, fix: str) -> list[str]:
@@ -57,7 +60,3 @@ def unclaimed(remote: Remote, tags: Iterable[str], digest: str, fix: str) -> lis
         if current not in (None, digest):
             raise CheckError(f"{remote.repository.tag(tag)} never moves, and it already names {current}.", fix)
     return [tag for tag, current in found.items() if current is None]
-
-
-def _safe(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", text)

@@ -21,6 +21,7 @@ from drydock.packer.append import append_layers, describe_layers
 from drydock.packer.pack import pack_layers
 from drydock.project.build_info import Base, Builder, BuildInfo, BuiltWheel, PartialWheel, RuntimeStage
 from drydock.project.lock_file import Lock
+from drydock.project.requirements import release_requirements
 from drydock.project.target import Target
 from drydock.runtime import base as bases
 from drydock.runtime import context
@@ -63,11 +64,8 @@ class BuildOptions:
 
 def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     bases.check_platform(ws, target)
-    recipes = {name: ws.project.recipe(name).sha256 for name in target.recipes}
     choice = ws.project.model(options.model) if options.model else None
-    if choice:
-        # Such an image is for this one model, so that is what its release must show.
-        recipes = {choice.recipe.name: choice.recipe.sha256}
+    requirements = release_requirements(ws.project, target, choice)
     lock = options.lock or (_own_lock(ws, target) if options.record else ensure_lock(ws, target, write=False))
     builder = options.builder
     if builder == "pack" and changes_the_wheels_stage(ws.project, target, lock):
@@ -96,7 +94,6 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
         vllm_commit=next((wheel.commit for wheel in built if wheel.name == target.vllm_package), None),
         pins={n: found.packages[n] for n in (*target.pins, *target.overrides, *target.sources) if n in found.packages}
         | {"deep_gemm": found.deep_gemm or ("wheel" if target.deep_gemm == "wheel" else "off")},
-        recipes=recipes,
         lock_sha256=lock.sha256,
         base=Base(reference=runtime.base.reference, digest=runtime.base.digest),
         builder=builder,
@@ -111,6 +108,7 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
         project=origin.project_state(ws.project.root),
         ci_run=origin.ci_run(),
         built_at=datetime.now(UTC),
+        **requirements,
     )
     if options.record:
         prune.keep(ws, info, lock)

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from drydock.project.actor import ci_run_url
 from drydock.project.build_info import CiRun, ProjectState
 from drydock.util import process
 
@@ -16,18 +17,17 @@ def project_state(root: Path) -> ProjectState:
 
     if not shutil.which("git") or not (commit := git("rev-parse", "--verify", "HEAD")):
         return ProjectState()
-    clean = git("status", "--porcelain", "--", ".", ":!manifests") == ""
+    # google-github-actions/auth leaves its credentials file in the checkout.
+    clean = git("status", "--porcelain", "--", ".", ":!manifests", ":!gha-creds-*.json") == ""
     return ProjectState(commit=commit, clean=clean, remote=_public(git("remote", "get-url", "origin") or ""))
 
 
 def ci_run() -> CiRun | None:
     env = os.environ
     if run := env.get("GITHUB_RUN_ID"):
-        server, repository = env.get("GITHUB_SERVER_URL"), env.get("GITHUB_REPOSITORY")
-        url = f"{server}/{repository}/actions/runs/{run}" if server and repository else None
-        return CiRun(id=run, attempt=int(env.get("GITHUB_RUN_ATTEMPT") or 1), url=url)
+        return CiRun(id=run, attempt=int(env.get("GITHUB_RUN_ATTEMPT") or 1), url=ci_run_url(env))
     if run := env.get("CI_JOB_ID"):  # GitLab gives a retried job a new id.
-        return CiRun(id=run, url=env.get("CI_JOB_URL"))
+        return CiRun(id=run, url=ci_run_url(env))
     return None
 
 

@@ -13,6 +13,8 @@ PUBLISHED_IMAGE = (
 )
 BASE = "Build on this image instead of the target's base (DRYDOCK_BASE). The lock stays current."
 DRY_RUN = "Check everything and say what would move, but write nothing."
+SEVERITY = "The least severity that blocks: low, medium, high or critical (DRYDOCK_SEVERITY). Default: high."
+ALLOW_LIST = "A TOML file of vulnerabilities to accept, each until a date (DRYDOCK_ALLOW_LIST)."
 TRUST_KEY = "Count only what this public key signed (DRYDOCK_TRUST_KEY). May repeat."
 TRUST_IDENTITY = "Count only what this keyless identity signed (DRYDOCK_TRUST_IDENTITY)."
 TRUST_ISSUER = "The OIDC issuer of that identity (DRYDOCK_TRUST_ISSUER)."

@@ -11,7 +11,10 @@ from drydock.oci.registry import Remote
 from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import SmokeResult
 from drydock.project.recipe import Recipe
-from drydock.publish.gate import evaluate
+from drydock.project.requirements import identities
+from drydock.project.target import Target
+from drydock.publish.evidence import counted_results
+from drydock.publish.gate import evaluate, is_run_of
 from drydock.runtime.runtime_cache import stage_needs_signing
 from drydock.workspace import Workspace
 
@@ -36,21 +39,31 @@ class Progress:
             image = Published(remote, manifest)
             names = filter(None, [tags.content(build), tags.ci_run(build), tags.commit(build)])
             sent = [d.value for d in image.documents(documents.SMOKE) if documents.is_signed_as(d, signer)]
-            described = [d for d in image.documents(documents.BUILD_INFO) if d.value.recipes == build.recipes]
+            described = [d for d in image.documents(documents.BUILD_INFO) if _requires_the_same(d.value, build)]
             pushed = (
                 all(remote.resolve(name) == build.digest for name in names)
                 and all(result in sent for result in build.smoke)
                 and any(documents.is_signed_as(document, signer) for document in described)
                 and not stage_needs_signing(ws, remote, build, signer, trust)
             )
-            return cls(build, build.smoke + image.counted(documents.SMOKE, trust), published=True, pushed=pushed)
+            return cls(build, build.smoke + counted_results(image, trust), published=True, pushed=pushed)
 
-    def passed(self, recipe: Recipe | None, hardware_here: bool) -> SmokeResult | None:
-        """The pass that another smoke run on this host could not better, if there is one."""
-        required = {recipe.name: recipe.sha256} if recipe else {}
-        verdict = evaluate(self.build.model_copy(update={"recipes": required}), self.results)
+    def passed(self, target: Target, recipe: Recipe | None, hardware: str | None) -> SmokeResult | None:
+        """The pass that another smoke run could not better, on this host's hardware or with none."""
+        build = self.build.model_copy(
+            update={
+                "recipes": {recipe.name: recipe.sha256} if recipe else {},
+                "recipe_identities": {recipe.name: identities(recipe, target)} if recipe else {},
+                "requires_served_on": [device for device in self.build.requires_served_on if device == hardware],
+            }
+        )
+        verdict = evaluate(build, self.results)
         if not recipe:
             return verdict.passes[-1] if verdict.passes and not verdict.latest_failure else None
-        if verdict.served or verdict.failed or hardware_here:
-            return verdict.served.get(recipe.name)
-        return next((r for r in reversed(verdict.passes) if r.model and r.model.recipe_sha256 == recipe.sha256), None)
+        if verdict.served or verdict.failed or hardware:
+            return next(iter(verdict.served.values()), None)
+        return next((run for run in reversed(verdict.passes) if is_run_of(run, build, recipe.name)), None)
+
+
+def _requires_the_same(one: BuildInfo, other: BuildInfo) -> bool:
+    return (one.recipes, one.recipe_identities) == (other.recipes, other.recipe_identities)

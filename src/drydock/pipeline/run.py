@@ -43,7 +43,7 @@ class ReleaseOptions:
 
 
 @dataclass(frozen=True)
-class Step:
+class ReleaseStep:
     name: str
     status: Status
     detail: str = ""
@@ -52,7 +52,7 @@ class Step:
 @dataclass
 class TargetRelease:
     target: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[ReleaseStep] = field(default_factory=list)
     digest: str | None = None
     reference: str | None = None
     """Set once the registry has the image."""
@@ -106,7 +106,7 @@ class _Run:
         return self.result
 
     def _note(self, status: Status, detail: str) -> None:
-        self.result.steps.append(Step(self.step, status, detail))
+        self.result.steps.append(ReleaseStep(self.step, status, detail))
         if not self.options.dry_run:
             self.ws.report.info(f"{self.target.name}: {self.step}: {status}: {detail}")
 
@@ -156,18 +156,18 @@ class _Run:
     def _models(self, built: BuildInfo | None) -> list[str]:
         """An empty name is a run without a model, which is the least that `push` accepts."""
         baked = self.options.building.model
-        required = list(built.recipes if built else [] if baked else self.target.recipes)
-        required = [name for name in required if name in self.ws.project.recipe_names()]
-        return list(dict.fromkeys(self.options.models or [*([baked] if baked else []), *required])) or [""]
+        names = [name for name in (built or self.target).recipes if name in self.ws.project.recipe_names()]
+        return list(dict.fromkeys(self.options.models or ([baked] if baked else names))) or [""]
 
     def _smoke(self, model: str, progress: Progress | None) -> Progress | None:
         ws, choice = self.ws, self.ws.project.model(model) if model else None
         baked = model == self.options.building.model
         self.step = smoking = f"smoke {choice.recipe.name}" if choice else "smoke"
-        absent = self._missing_hardware(choice.recipe) if choice else "No model is named."
-        # Nothing in the evidence tells one folder from another.
+        recipe = choice.recipe if choice else None
+        hardware, absent = self._hardware(recipe) if recipe else (None, "No model is named.")
+        # A folder may have changed since it passed, and only the run hashes it.
         identified = not choice or not choice.folder or baked
-        if progress and identified and (passed := progress.passed(choice.recipe if choice else None, not absent)):
+        if progress and identified and (passed := progress.passed(self.target, recipe, hardware)):
             self._note("kept", passed.level + (f" on {passed.hardware}" if passed.hardware else ""))
             return progress
         if choice and not absent and not baked:
@@ -187,24 +187,26 @@ class _Run:
         built, signer = progress.build, self.options.promoting.signer
         run = run_smoke(self.ws, built.digest, SmokeOptions(model=model, gpus=self._gpus))
         if run.result.level == "failed":
-            # An earlier pass in the registry must not outlive this.
-            if progress.published and not run.not_evidence:
-                signing = (signer.key or "", not signer.key) if signer else ("", False)
-                attach_smoke(self.ws, str(self.repository.at(built.digest)), run.result, *signing)
             failed = [check for check in run.result.checks if check.status == "fail"]
             lines = [f"It failed {', '.join(check.name for check in failed)}.", *(check.detail for check in failed)]
             fixes = [*(check.fix for check in failed if check.fix), f"Logs: {run.logs}", f"Reproduce: {run.reproduce}"]
+            # An earlier pass in the registry must not outlive this.
+            if progress.published and not run.not_evidence:
+                signing = (signer.key or "", not signer.key) if signer else ("", False)
+                try:
+                    attach_smoke(self.ws, str(self.repository.at(built.digest)), run.result, *signing)
+                except DrydockError as error:
+                    lines.append(f"The failure could not be attached to the image: {error.message}")
             raise CheckError("\n".join(lines), "\n".join(fixes))
         self._note("done", run.result.level + (f" on {run.result.hardware}" if run.result.hardware else ""))
         return self._progress(built)
 
-    def _missing_hardware(self, recipe: Recipe) -> str:
-        """Why this host can't serve the recipe, or nothing if it can."""
+    def _hardware(self, recipe: Recipe) -> tuple[str | None, str]:
+        """The kind of device that this host would serve the recipe on, or else why there is none."""
         try:
-            place(self.target.accelerator, self.target.architectures, recipe, self._gpus)
+            return place(self.target.accelerator, self.target.architectures, recipe, self._gpus).hardware, ""
         except NoHardwareError as error:
-            return error.message
-        return ""
+            return None, error.message
 
     def _push(self, progress: Progress | None) -> None:
         self.step, result = "push", self.result

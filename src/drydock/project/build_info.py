@@ -1,5 +1,6 @@
 """What an image says about itself, and what `manifests/` says about each build of it."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BeforeValidator
@@ -14,6 +15,8 @@ TARGET_LABEL = "dev.drydock.target"
 LOCK_LABEL = "dev.drydock.lock"
 BAKED_MODEL_ENV = "DRYDOCK_MODEL"
 """Set in an image with weights baked in. The entrypoint serves this model when it is given none."""
+
+ANY_DEVICE = "*"
 
 Builder = Literal["pack", "containerfile"]
 
@@ -84,6 +87,28 @@ class BakedModel(Record):
     recipe: str
     repository: str
     revision: str | None
+    weights_sha256: Sha256 | None = added(None)
+    """The hash of a folder's files."""
+    source: str = added("")
+    """The Hub id or the folder, for a model that has no recipe file."""
+
+    @property
+    def weights(self) -> str | None:
+        return self.weights_sha256 or self.revision
+
+    @property
+    def origin(self) -> str:
+        """Where its weights come from, whatever their revision."""
+        return self.source if self.source and not self.revision else self.repository.lower()
+
+
+def channel_name(target: str, recipe: str | None) -> str:
+    """A channel is one series of releases. Its name is in every tag, and is itself the tag of the latest release."""
+    return f"{target}-{tag_safe(recipe)}" if recipe else target
+
+
+def tag_safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", text)
 
 
 class Inventory(Record):
@@ -110,6 +135,13 @@ class BuildInfo(RecordDocument):
     """The target's pins, at the versions found in the image."""
     recipes: dict[str, Sha256] = {}
     """The recipes that a release needs `served` evidence for, each with its fingerprint."""
+    recipe_identities: dict[str, dict[str, Sha256]] = added({})
+    """The hash of what each of them serves and asks, by device. `*` is any other device."""
+    requires_served_on: list[str] = added([])
+    """The devices on which each recipe must have served."""
+    requires_no_failure_on: list[str] = added([])
+    """The target's own hardware, where a failure blocks whatever passed elsewhere."""
+    target_sha256: Sha256 | None = added(None)
     lock_sha256: Sha256
     base: Base
     builder: Builder
@@ -127,3 +159,16 @@ class BuildInfo(RecordDocument):
     built_at: AwareDatetime
     smoke: list[SmokeResult] = []
     pushed: list[str] = []
+
+    @property
+    def owner(self) -> str:
+        """What its channel is a series of."""
+        baked = self.baked_model
+        return f"the target {self.target}" + (f" with {baked.source or baked.recipe} baked in" if baked else "")
+
+    def has_same_owner(self, other: "BuildInfo") -> bool:
+        """A recipe file may move on to another model. A bare Hub id or folder stands only for itself."""
+        ours, theirs = self.baked_model, other.baked_model
+        if ours and theirs and (ours.source or theirs.source) and ours.origin != theirs.origin:
+            return False
+        return self.target == other.target

@@ -6,7 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import AwareDatetime, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from drydock.schema import Digest, Record, RecordDocument, Sha256
+from drydock.project.actor import Actor
+from drydock.project.recipe import Recipe, Serving
+from drydock.schema import Digest, Record, RecordDocument, Sha256, added
 from drydock.util.redaction import Masked
 
 Status = Literal["pass", "warn", "fail", "skip"]
@@ -38,6 +40,33 @@ class ModelUsed(Record):
     revision: str | None
     """The Hub commit. A folder has none."""
     flags: list[str] = []
+    identity: Sha256 | None = added(None)
+    """The hash of what was served and asked, which limits and other hardware's tables are no part of."""
+    weights_sha256: Sha256 | None = added(None)
+    """The hash of a folder's files."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, serving: Serving, revision: str | None, weights_sha256: str | None) -> Self:
+        return cls(
+            recipe=recipe.name,
+            recipe_sha256=recipe.sha256,
+            repository=recipe.repository,
+            revision=revision,
+            flags=serving.arguments(),
+            identity=recipe.identity(serving),
+            weights_sha256=weights_sha256,
+        )
+
+    @property
+    def weights(self) -> str | None:
+        """The weights by their content."""
+        return self.weights_sha256 or self.revision
+
+    def is_same_test(self, other: "ModelUsed") -> bool:
+        """Whether both ran one recipe. It may follow a Hub branch, but a folder with other files is another model."""
+        if self.identity and other.identity:
+            return (self.identity, self.weights_sha256) == (other.identity, other.weights_sha256)
+        return self.recipe_sha256 == other.recipe_sha256
 
 
 class SmokeResult(RecordDocument):
@@ -52,3 +81,4 @@ class SmokeResult(RecordDocument):
     versions: dict[str, str] = {}
     metrics: dict[str, float] = {}
     finished_at: AwareDatetime
+    by: Actor | None = added(None)

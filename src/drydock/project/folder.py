@@ -1,10 +1,12 @@
 """A project's folder: its targets, locks and recipes."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from drydock.errors import InputError, suggest
+from drydock.project.build_info import tag_safe
 from drydock.project.lock_file import Lock
 from drydock.project.recipe import Recipe, split_hub_name
 from drydock.project.target import Target
@@ -23,6 +25,8 @@ class ModelChoice:
 
     recipe: Recipe
     folder: Path | None = None
+    source: str = ""
+    """The Hub id or the folder, where no recipe file was named."""
 
 
 @dataclass(frozen=True)
@@ -104,8 +108,12 @@ class Project:
         if text in self.recipe_names():
             return ModelChoice(self.recipe(text))
         if (folder := user_path(text)).is_dir():
-            folder = folder.resolve()
-            return ModelChoice(Recipe(name="local", repository="local"), folder)
+            # Named as it was written, so that a link can give a series of checkpoints one name.
+            written = Path(os.path.normpath(folder.absolute()))
+            inside = written.is_relative_to(self.root) and written != self.root
+            label = written.relative_to(self.root) if inside else Path(*written.parts[-2:])
+            name = tag_safe(written.name.lower())[:48] or "local"
+            return ModelChoice(Recipe(name=name, repository="local"), folder.resolve(), label.as_posix())
         if "/" not in text:
             return ModelChoice(self.recipe(text))
         try:
@@ -113,7 +121,8 @@ class Project:
         except ValueError:
             raise InputError(f"{text!r} is not a recipe, a folder or a Hub id.") from None
         name = repository.rpartition("/")[2].lower()
-        return ModelChoice(Recipe(name=name, repository=repository, revision=revision or "main"))
+        source = f"{repository}@{revision}" if revision else repository
+        return ModelChoice(Recipe(name=name, repository=repository, revision=revision or "main"), source=source)
 
     def _target_path(self, name: str) -> Path:
         return self.target_folder(name) / "target.toml"

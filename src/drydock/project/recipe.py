@@ -145,7 +145,17 @@ class Recipe(Document):
 
     @property
     def sha256(self) -> str:
+        """Of the whole recipe. Evidence from the first drydock has only this."""
         return fingerprint(self)
+
+    def identity(self, serving: Serving) -> str:
+        """The hash of what is served and asked, given the settings for one kind of hardware.
+
+        A field counts unless it is reset here, so one that changes no answer, such as a limit, must be added.
+        """
+        flags = {name: value for name, value in serving.serve.items() if value is not False}
+        served = {"serve": flags, "env": serving.env, "modalities": sorted(self.needs)}
+        return fingerprint(self.model_copy(update=served | {"name": "", "hardware": {}, "limits": Limits()}))
 
     def serving(self, *hardware: str | None) -> Serving:
         """The settings with each named override applied in turn: give the family, then the device."""

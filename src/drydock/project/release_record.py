@@ -2,10 +2,11 @@
 
 import re
 from datetime import date, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, model_validator
 
+from drydock.project.actor import Actor
 from drydock.schema import Digest, Document, Line, Model, Record, RecordDocument, added, matching
 
 TagName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", "a tag")]
@@ -54,14 +55,47 @@ class ReleaseRecord(RecordDocument):
     trusted: str = ""
     scan: Scan | None = None
     at: AwareDatetime
+    by: Actor | None = added(None)
+    repository: str | None = added(None)
+    """Where the release was made. A mirror holds records of other repositories."""
+    target: str | None = added(None)
+    served_on: dict[str, list[str]] = added({})
+    """The hardware on which each recipe had served."""
+    withdrew: list[Digest] = added([])
+    """Every image that a rollback withdrew, with those that it skipped over."""
+    stored_as: Digest | None = added(None)
+    """In `earlier`: the digest of the attachment that this is a copy of."""
+    abandoned: bool = added(False)
+    """In `earlier`: this promotion stopped before the channel's tag moved."""
+    inferred: bool = added(False)
+    """In `earlier`: its own record was lost, so `at` is only when it was replaced."""
 
     @property
     def channel(self) -> str:
         return self.line
 
     @property
+    def version_tag(self) -> str | None:
+        return next((tag for tag, digest in self.tags.items() if digest == self.digest and tag != self.line), None)
+
+    @property
+    def vllm_version(self) -> str | None:
+        """A tag can't hold the `+` of a local version."""
+        return self.version_tag and self.version_tag.removesuffix(f"-{self.line}").replace("_", "+")
+
+    @property
     def all_waivers(self) -> list[Waiver]:
         return self.waivers or [_migrated(text) for text in self.waived]
+
+
+class StoredRecord(ReleaseRecord):
+    """The record of a promotion or rollback, as it is attached to an image."""
+
+    earlier: list[ReleaseRecord] | None = added(None)
+    """The channel's whole history before this, oldest first, so that no clean-up of old images can break it."""
+
+    def alone(self) -> ReleaseRecord:
+        return ReleaseRecord.model_validate(self.model_dump(exclude={"earlier"}))
 
 
 def _migrated(text: str) -> Waiver:
@@ -73,11 +107,19 @@ def _migrated(text: str) -> Waiver:
 
 
 class Allowance(Model):
-    id: Line
+    """One vulnerability, or with no `id` all those of a package."""
+
+    id: Line | None = None
     package: Line | None = None
     reason: Annotated[Line, Field(min_length=1)]
     expires: date
     """The last day on which it holds."""
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.id and not self.package:
+            raise ValueError("give an id, a package or both")
+        return self
 
 
 class AllowList(Document):

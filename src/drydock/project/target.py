@@ -115,7 +115,7 @@ class Target(Document):
     accelerator: Family
     architectures: list[Architecture] = []
     hardware: Name | None = None
-    """The device in `devices.toml` that `serve --print` assumes when this host has none."""
+    """The device in `devices.toml` that the image is meant for. A failure on it blocks a release."""
     cuda: Cuda | None = None
     as_of: Annotated[date, BeforeValidator(_day)]
     vllm_package: PackageName = "vllm"
@@ -131,6 +131,8 @@ class Target(Document):
     os_packages: list[OsPackage] = []
     env: PublicEnvironment = {}
     recipes: list[Name] = []
+    must_serve_on: list[Name] = added([])
+    """The devices on which each of those recipes must have served before a release."""
     alternative: Name | None = added(None)
     """A similar target that needs no vendor's index. An error suggests it when one can't be reached."""
 

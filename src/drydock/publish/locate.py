@@ -1,9 +1,11 @@
 """From `--image` and `--repo` to a build on this host, or to a name in a registry."""
 
-from drydock import build_records
-from drydock.errors import InputError
+from drydock import build_records, oci
+from drydock.errors import HostError, InputError
+from drydock.images import RunnableImage
 from drydock.oci import reference as references
 from drydock.oci.reference import Reference, Repository
+from drydock.oci.registry import resolve_digest
 from drydock.settings import Settings
 from drydock.workspace import Workspace
 
@@ -18,7 +20,7 @@ def published_name(ws: Workspace, image: str, repo: str) -> Reference:
     """A full reference; or, within `repo`, a build on this host, a digest or a tag."""
     if not (image := image.strip()):
         raise InputError("Name an image with --image: a reference, or a target, digest or tag with --repo.")
-    build = next((build for build in build_records.every(ws) if build.image == image), None)
+    build = next((b for b in build_records.every(ws) if image in (b.image, b.digest, oci.short(b.digest))), None)
     if "/" in image and not build:
         reference = references.parse(image)
         if repo and Repository.parse(repo) != reference.repository:
@@ -32,3 +34,25 @@ def published_name(ws: Workspace, image: str, repo: str) -> Reference:
     if build or image.startswith("sha256:"):
         return repository.at(build.digest if build else image)
     return repository.tag(image)
+
+
+def published_copies(ws: Workspace, name: str, image: RunnableImage) -> list[str]:
+    """Where a smoke result belongs: with the image that was pulled, or wherever this host's build was pushed."""
+    if image.remote:
+        return [image.remote]
+    pushed = {references.parse(tag).repository for tag in (image.build.pushed if image.build else [])}
+    if ws.settings.repo:
+        pushed.add(repository_from(ws.settings, ""))
+    copies = sorted(str(repository.at(image.digest)) for repository in pushed)
+    if found := [copy for copy in copies if _may_exist(ws, copy)]:
+        return found
+    fix = "Give --image the image's name in a registry. `drydock push` attaches a local build's results itself."
+    raise InputError(f"--attach has nowhere to attach to: {name} has not been pushed.", fix)
+
+
+def _may_exist(ws: Workspace, reference: str) -> bool:
+    """A registry that is down now may be back when the run has ended."""
+    try:
+        return bool(resolve_digest(reference, ws.settings))
+    except HostError:
+        return True

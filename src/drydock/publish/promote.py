@@ -1,20 +1,27 @@
-"""`promote`: the release tags move to a candidate that has earned them. It needs only the registry."""
+"""`promote`: the release tags move to a candidate that has earned them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from drydock import build_records
 from drydock.attachments import documents, signing, tags
 from drydock.attachments.documents import Published
-from drydock.errors import CheckError, InputError
+from drydock.errors import CheckError, HostError, InputError
 from drydock.oci.cosign import Signer, Trust
 from drydock.oci.reference import Digest, Repository
 from drydock.oci.registry import Remote, copy_image, referrers
 from drydock.oci.registry.limits import check_layer_sizes
+from drydock.project.actor import Actor
 from drydock.project.build_info import BuildInfo
+from drydock.project.evidence import SmokeResult
 from drydock.project.release_record import ReleaseRecord
-from drydock.publish import gate
-from drydock.publish.history import Entry, ReleaseHistory, whole_image
+from drydock.publish import gate, safeguards
+from drydock.publish.evidence import Evidence, read_evidence
+from drydock.publish.history import ReleaseHistory, gone
 from drydock.publish.locate import published_name
+from drydock.publish.push import attach_results
 from drydock.publish.scan import ScanOptions, scan
 from drydock.workspace import Workspace
 
@@ -42,90 +49,111 @@ class Promoted:
 
 
 def promote(ws: Workspace, image: str, options: PromoteOptions) -> Promoted:
-    """Check everything, copy, sign, record, and only then move tags. A rerun finishes an interrupted one."""
+    """Check everything, copy, record, sign, and only then move tags. A rerun finishes an interrupted one."""
     named = published_name(ws, image, options.repo)
     home = Repository.parse(options.to) if options.to else named.repository
+    copying = home != named.repository
     # Some registries hide even the absence of a repository from those who only ask to read it.
-    write = not options.dry_run or home != named.repository
     with (
         Remote(named.repository, ws.settings, ws.report) as source,
-        Remote(home, ws.settings, ws.report, write=write) as remote,
+        Remote(home, ws.settings, ws.report, write=copying or not options.dry_run) as remote,
     ):
         candidate = Published.find(source, named)
-        build, verdict = _judge(candidate, remote, options)
-        whole_image(source, build.digest)
-        if home != named.repository:
-            check_layer_sizes(home, ws.settings, candidate.manifest.sizes.items())
+        copy = Published(remote, candidate.manifest)
+        # A failure may have been attached to a copy that was promoted earlier.
+        copies = [candidate, copy] if copying and remote.resolve(candidate.manifest.digest) else [candidate]
+        evidence, unpublished = _gather(ws, copies, options)
+        build, verdict = evidence.build, _judge(ws, evidence, candidate.reference, options.reason)
+        if source.missing(candidate.manifest):
+            raise gone(source, build.digest)
         history = ReleaseHistory(remote, tags.channel(build))
+        if copying:
+            check_layer_sizes(home, ws.settings, candidate.manifest.sizes.items())
+            safeguards.require_not_withdrawn(ReleaseHistory(source, history.channel), build.digest, options.reason)
         with history.locked(ws):
-            latest = history.latest()
-            record = _plan(history, latest, build, verdict, options)
+            record = _plan(ws, history, build, verdict, options)
             if options.scan:
                 record = record.model_copy(update={"scan": scan(ws, candidate.reference, options.scan)})
             if options.dry_run:
                 changed = bool(history.pending(record))
             else:
-                if home != named.repository:
+                if copying:
                     _copy(candidate, remote, build)
-                changed = _release(Published(remote, candidate.manifest), history, latest, record, options.signer)
+                release = Published(remote, candidate.manifest)
+                attach_results(release, unpublished, options.signer)
+                record, changed = _release(release, history, record, options.signer)
     return Promoted(home.at(build.digest), [*record.names, *record.tags], verdict, record, changed)
 
 
-def _judge(candidate: Published, destination: Remote, options: PromoteOptions) -> tuple[BuildInfo, gate.GateResult]:
-    trust, report = options.trust, destination.report
+def _gather(ws: Workspace, copies: list[Published], options: PromoteOptions) -> tuple[Evidence, list[SmokeResult]]:
+    """The registry's evidence with this host's failures, and those of the failures that the registry lacked."""
+    trust, reference = options.trust, copies[0].reference
     if not trust:
-        report.warn("No trusted key or identity was given, so this trusts whoever has write access to the registry.")
-    # A failure may have been attached to a copy that was promoted earlier.
-    places = [candidate]
-    if destination.repository != candidate.remote.repository and destination.resolve(candidate.manifest.digest):
-        places.append(Published(destination, candidate.manifest))
-    build = gate.merged_build_info([found for place in places for found in place.counted(documents.BUILD_INFO, trust)])
-    if not build:
+        ws.report.warn("No trusted key or identity was given, so this trusts whoever has write access to the registry.")
+    if not (evidence := read_evidence(*copies, trust=trust)):
         raise CheckError(
-            f"{candidate.reference} has no build-info{f' signed by {trust}' if trust else ''}, "
+            f"{reference} has no build-info{f' signed by {trust}' if trust else ''}, "
             "so what its release requires is unknown.",
             f"Push it with `drydock push{' --key KEY` or `--keyless' if trust else ''}`.",
         )
-    verdict = gate.evaluate(build, [run for place in places for run in place.counted(documents.SMOKE, trust)])
-    if verdict.missing and not options.reason.strip():
-        model = verdict.unserved[0] if verdict.unserved else "MODEL"
+    # A pass counts only where others can check it, but a failure counts wherever it is known.
+    local = gate.open_failures(build_records.smoke_results(ws, reference.name))
+    unpublished = [run for run in local if run not in evidence.results]
+    if unpublished and not options.dry_run:
+        try:
+            with Remote(reference.repository, ws.settings, ws.report, write=True) as remote:
+                attach_results(Published(remote, copies[0].manifest), unpublished, options.signer)
+            ws.report.info(f"Attached {len(unpublished)} failed result(s) that only this host knew of.")
+        except HostError as error:
+            ws.report.warn(f"Can't attach this host's failed results to {reference}: {error.message}")
+    build = evidence.build
+    if not build.target_sha256 and build.target in ws.project.target_names():
+        # The first drydock's build-info does not name the target's hardware.
+        own = ws.project.target(build.target).hardware
+        build = build.model_copy(
+            update={"requires_no_failure_on": [*build.requires_no_failure_on, *filter(None, [own])]}
+        )
+    return replace(evidence, build=build, results=[*evidence.results, *unpublished]), unpublished
+
+
+def _judge(ws: Workspace, evidence: Evidence, reference: Digest, reason: str) -> gate.GateResult:
+    verdict = evidence.evaluate()
+    if verdict.missing and not reason.strip():
+        model = "" if evidence.build.baked_model else f" --model {next(iter(verdict.unserved), 'MODEL')}"
+        fix = f"On the target's hardware, run `drydock smoke --image {reference}{model} --attach`."
+        if evidence.unreadable:
+            fix = "An attachment that can't be read may be a failure. Push again from the host that made it."
         raise CheckError(
-            "\n  ".join([f"{candidate.reference} lacks `served` evidence:", *verdict.shortfalls]),
-            f"On the target's hardware, run `drydock smoke --image {candidate.reference} --model {model} --attach`. "
-            "Or release it as it is with --reason, which is recorded.",
+            "\n  ".join([f"{reference} lacks `served` evidence:", *verdict.shortfalls]),
+            f"{fix} Or release it as it is with --reason, which is recorded.",
         )
     for shortfall in verdict.shortfalls:
-        report.warn(f"Waived by --reason: {shortfall}.")
+        ws.report.warn(f"Waived by --reason: {shortfall}.")
     for run in verdict.failures:
-        report.warn(f"A smoke test with {run.model.recipe if run.model else 'no model'} {gate.describe(run)}.")
-    return build, verdict
+        ws.report.warn(f"A smoke test with {run.model.recipe if run.model else 'no model'} {gate.describe(run)}.")
+    return verdict
 
 
 def _plan(
-    history: ReleaseHistory, latest: Entry | None, build: BuildInfo, verdict: gate.GateResult, options: PromoteOptions
+    ws: Workspace, history: ReleaseHistory, build: BuildInfo, verdict: gate.GateResult, options: PromoteOptions
 ) -> ReleaseRecord:
-    remote, moving = history.remote, [tags.version(build), history.channel]
+    remote, moving, current = history.remote, [tags.version(build), history.channel], history.timeline.current
+    safeguards.require_own_channel(history, build)
+    safeguards.require_not_withdrawn(history, build.digest, options.reason)
     names = [tags.release_name(build, options.tag)] if options.tag else []
     if set(names) & set(moving):
         raise InputError(f"--tag {options.tag} gives {names[0]}, which is a tag that moves.", "Choose another name.")
     tags.unclaimed(remote, names, build.digest, "Choose another --tag.")
     tags.unclaimed(remote, [tags.content(build)], build.digest, "Find out who changed that tag.")
-    replaced = {tag: now for tag in moving if (now := remote.resolve(tag)) not in (None, build.digest)}
+    replaced = _holders(remote, moving, build.digest)
     for tag, holder in replaced.items():
-        _require_movable(remote, tag, holder)
+        safeguards.require_movable(remote, tag, holder, history)
+    for warning in safeguards.warnings(ws.project, build, current):
+        ws.report.warn(warning)
 
-    if latest and latest.value.digest != build.digest and history.is_abandoned(latest.value):
-        # It never was the release, so no rollback should land on it.
-        abandoned = latest.value
-        replaced = {tag: digest for tag, digest in replaced.items() if digest != abandoned.digest} | {
-            tag: digest for tag, digest in abandoned.replaced.items() if tag in moving and digest != build.digest
-        }
-        latest = history.entry(abandoned.previous) if abandoned.previous else None
-    previous = latest.manifest.digest if latest else None
-    if latest and latest.value.digest == build.digest:
-        previous, replaced = latest.value.previous, latest.value.replaced | replaced
-        earlier = [name for name in latest.value.names if remote.resolve(name) in (None, build.digest)]
-        names = list(dict.fromkeys(earlier + names))
+    if history.records and (last := history.records[-1]).digest == build.digest:
+        names = list(dict.fromkeys([n for n in last.names if remote.resolve(n) in (None, build.digest)] + names))
+    before = [release for release in history.timeline.releases if release.digest != build.digest]
     return ReleaseRecord(
         action="promote",
         line=history.channel,
@@ -133,40 +161,52 @@ def _plan(
         tags=dict.fromkeys(moving, build.digest),
         replaced=replaced,
         names=names,
-        previous=previous,
+        previous=before[-1].stored_as if before else None,
         waived=verdict.shortfalls,
         waivers=verdict.waivers,
         reason=options.reason.strip(),
         trusted=signing.describe(options.trust),
         at=datetime.now(UTC),
+        by=Actor.current(ws.settings.variables),
+        repository=str(remote.repository),
+        target=build.target,
+        served_on=verdict.served_on,
     )
-
-
-def _require_movable(remote: Remote, tag: str, holder: str) -> None:
-    """A release name such as `1.0` can turn out later to spell a version's tag."""
-    manifest = remote.manifest(holder)
-    records = Published(remote, manifest).counted(documents.RELEASE, None) if manifest else []
-    if any(tag in record.names for record in records):
-        raise CheckError(
-            f"{remote.repository.tag(tag)} was given to {holder} as a release name, so it never moves.",
-            "Promote --to another repository, or remove that tag yourself.",
-        )
 
 
 def _copy(candidate: Published, destination: Remote, build: BuildInfo) -> None:
     copy_image(candidate.remote, destination, candidate.manifest)
-    referrers.copy_referrers(candidate.remote, destination, build.digest)
+    # Each repository has a history of its own.
+    referrers.copy_referrers(candidate.remote, destination, build.digest, leave_out=documents.RELEASE.artifact_type)
     for tag in tags.unclaimed(destination, [tags.content(build)], build.digest, "Find out who changed that tag."):
         destination.put_manifest(candidate.manifest, tag)
 
 
 def _release(
-    image: Published, history: ReleaseHistory, latest: Entry | None, record: ReleaseRecord, signer: Signer | None
-) -> bool:
+    image: Published, history: ReleaseHistory, record: ReleaseRecord, signer: Signer | None
+) -> tuple[ReleaseRecord, bool]:
+    timeline, latest = history.timeline, history.latest
+    if history.unfinished and history.unfinished.action == "rollback":
+        # Or a version's tag would stay on the withdrawn image. The one that it returned to may be gone by now.
+        with suppress(CheckError):
+            history.apply(history.unfinished)
+        record = record.model_copy(update={"replaced": _holders(history.remote, record.tags, record.digest)})
+    if latest and _says_the_same(latest.value, record) and documents.is_signed_as(latest, signer):
+        record = latest.value.alone()
+    else:
+        history.write(image, record, timeline, signer)
+    # After the record, whose tag is the first to move: a registry that lets none move must not get a signed image.
     if signer:
         image.sign(signer)
-    same = latest and latest.value.model_copy(update={"at": record.at}) == record
-    if not (latest and same and documents.is_signed_as(latest, signer)):
-        latest = history.write(image, record, signer, after=latest)
-    referrers.mend(image.remote, record.digest)
-    return history.apply(latest)
+    return record, history.apply(record)
+
+
+def _holders(remote: Remote, moving: Iterable[str], digest: str) -> dict[str, str]:
+    """The other images that these tags name now."""
+    return {tag: now for tag in moving if (now := remote.resolve(tag)) not in (None, digest)}
+
+
+def _says_the_same(old: ReleaseRecord, new: ReleaseRecord) -> bool:
+    """A repeated promotion adds a record only if it has something to add."""
+    keys = ("action", "digest", "tags", "names", "waived", "scan", "trusted")
+    return all(getattr(old, key) == getattr(new, key) for key in keys) and new.reason in ("", old.reason)

@@ -8,17 +8,18 @@ from drydock.attachments import documents, statements, tags
 from drydock.attachments.documents import Published
 from drydock.attachments.sbom import sbom
 from drydock.attachments.signing import signer_from
-from drydock.errors import CheckError, InputError
+from drydock.errors import CheckError, HostError, InputError
 from drydock.oci import reference as references
 from drydock.oci.cosign import Signer, Trust
-from drydock.oci.reference import Digest
-from drydock.oci.registry import Remote, referrers
+from drydock.oci.reference import Digest, Repository
+from drydock.oci.registry import ImmutableTagError, Remote
 from drydock.oci.registry.limits import check_layer_sizes
 from drydock.oci.registry.transfer import upload_image
 from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import SmokeResult
 from drydock.publish import gate
 from drydock.publish.locate import repository_from
+from drydock.publish.safeguards import other_owner
 from drydock.runtime.runtime_cache import push_stage
 from drydock.workspace import Workspace
 
@@ -43,16 +44,15 @@ def push(
     `elsewhere` holds the results that other hosts attached.
     """
     build = images.build_named(ws, image)
+    build = build.model_copy(update={"smoke": build_records.smoke_results(ws, build.digest) or build.smoke})
     repository = repository_from(ws.settings, repo)
-    _require_smoke(build, image, elsewhere)
+    _require_smoke(ws, build, image, repository, signer, elsewhere)
     stored = images.stored(ws, build, whole=False)
     contents = {layer.digest: layer.contents for layer in build.layers}
     check_layer_sizes(
         repository, ws.settings, [(contents.get(blob.digest) or blob.digest, blob.size) for blob in stored.layers]
     )
     fixed = list(filter(None, [tags.content(build), tags.ci_run(build)]))
-    moving = list(filter(None, [tags.commit(build)]))
-    names = [str(repository.tag(tag)) for tag in fixed + moving]
     fix = "A CI run pushes one image for each target. Rerun the job, which adds its attempt to the tag."
 
     with Remote(repository, ws.settings, ws.report, write=True) as remote:
@@ -60,12 +60,12 @@ def push(
         published = Published(remote, upload_image(ws.store, stored, remote))
         _attach_evidence(published, build, signer)
         # Asked again, since the upload may have taken long.
-        for tag in [*tags.unclaimed(remote, fixed, build.digest, fix), *moving]:
+        for tag in tags.unclaimed(remote, fixed, build.digest, fix):
             remote.put_manifest(published.manifest, tag)
+        names = fixed + _move_commit_tag(published, build)
         push_stage(ws, remote, build, signer, trust)
-    return Pushed(
-        published.reference, fixed + moving, build_records.save(ws, build.model_copy(update={"pushed": names}))
-    )
+    saved = build_records.save(ws, build.model_copy(update={"pushed": [str(repository.tag(tag)) for tag in names]}))
+    return Pushed(published.reference, names, saved)
 
 
 def attach_smoke(ws: Workspace, reference: str, result: SmokeResult, key: str = "", keyless: bool = False) -> None:
@@ -75,8 +75,7 @@ def attach_smoke(ws: Workspace, reference: str, result: SmokeResult, key: str = 
     if isinstance(named, Digest) and named.name != result.digest:
         raise InputError(f"This result speaks of {result.digest}, and not of {named}.")
     with Remote(named.repository, ws.settings, ws.report, write=True) as remote:
-        _attach_result(Published.find(remote, named.repository.at(result.digest)), result, signer)
-        referrers.mend(remote, result.digest)
+        attach_results(Published.find(remote, named.repository.at(result.digest)), [result], signer)
     ws.report.info(f"Attached the {'signed' if signer else 'unsigned'} result to {named.repository.at(result.digest)}.")
 
 
@@ -92,26 +91,65 @@ def fetch_build_info(ws: Workspace, reference: str) -> BuildInfo | None:
         )
 
 
-def _require_smoke(build: BuildInfo, image: str, elsewhere: Sequence[SmokeResult]) -> None:
+def attach_results(published: Published, results: Sequence[SmokeResult], signer: Signer | None) -> None:
+    with published.batch():
+        _attach_results(published, results, signer)
+
+
+def _require_smoke(
+    ws: Workspace,
+    build: BuildInfo,
+    image: str,
+    repository: Repository,
+    signer: Signer | None,
+    elsewhere: Sequence[SmokeResult],
+) -> None:
     name, verdict = f"{build.target} ({oci.short(build.digest)})", gate.evaluate(build, [*build.smoke, *elsewhere])
     if not verdict.latest:
         raise CheckError(f"{name} has had no smoke test.", f"Run `drydock smoke --image {image}` first.")
-    if failure := verdict.latest_failure:
-        fix = f"Fix that, and run `drydock smoke --image {image}` again."
-        raise CheckError(f"The latest smoke test of {name} {gate.describe(failure)}.", fix)
+    if not (failure := verdict.latest_failure):
+        return
+    lines = [f"The latest smoke test of {name} {gate.describe(failure)}."]
+    # An earlier pass in the registry must not outlive this.
+    try:
+        with Remote(repository, ws.settings, ws.report, write=True) as remote:
+            if manifest := remote.manifest(build.digest):
+                attach_results(Published(remote, manifest), build.smoke, signer)
+                lines.append(f"{repository} already has the image, so the failure is now attached to it there.")
+    except HostError as error:
+        lines.append(f"If {repository} has the image, it does not know of this failure. {error.message}")
+    raise CheckError("\n".join(lines), f"Fix that, and run `drydock smoke --image {image}` again.")
 
 
 def _attach_evidence(published: Published, build: BuildInfo, signer: Signer | None) -> None:
-    # Failures go first, so that an interruption can't leave a pass without the failure that outranks it.
-    for result in sorted(build.smoke, key=lambda run: run.level != "failed"):
-        _attach_result(published, result, signer)
-    published.attach(documents.PROVENANCE, statements.provenance(build), signer, build.built_at)
-    published.attach(documents.SBOM, sbom(build), signer, build.built_at)
-    bare = build.model_copy(update={"smoke": [], "pushed": []})
-    published.attach(documents.BUILD_INFO, bare.model_dump(mode="json"), signer, build.built_at)
-    referrers.mend(published.remote, build.digest)
+    with published.batch():
+        _attach_results(published, build.smoke, signer)
+        published.attach(documents.PROVENANCE, statements.provenance(build), signer, build.built_at)
+        published.attach(documents.SBOM, sbom(build), signer, build.built_at)
+        bare = build.model_copy(update={"smoke": [], "pushed": []})
+        published.attach(documents.BUILD_INFO, bare.model_dump(mode="json"), signer, build.built_at)
 
 
-def _attach_result(published: Published, result: SmokeResult, signer: Signer | None) -> None:
-    note = f"{result.model.recipe if result.model else 'no model'}: {gate.describe(result)}"
-    published.attach(documents.SMOKE, statements.smoke_statement(result), signer, result.finished_at, note)
+def _attach_results(published: Published, results: Sequence[SmokeResult], signer: Signer | None) -> None:
+    # Failures go first, so that an interruption can't leave a pass without the failure that undoes it.
+    for result in sorted(results, key=lambda run: run.level != "failed"):
+        note = f"{result.model.recipe if result.model else 'no model'}: {gate.describe(result)}"
+        published.attach(documents.SMOKE, statements.smoke_statement(result), signer, result.finished_at, note)
+
+
+def _move_commit_tag(published: Published, build: BuildInfo) -> list[str]:
+    """It is a convenience, so it gives way where it can't or shouldn't move."""
+    remote = published.remote
+    if not (tag := tags.commit(build)):
+        if build.project.commit:
+            remote.report.warn("This image gets no commit tag, since the checkout had changes when it was built.")
+        return []
+    if (holder := remote.resolve(tag)) and (owner := other_owner(remote, holder, build)):
+        remote.report.warn(f"{tag} stays, since it names an image of {owner}.")
+        return []
+    try:
+        remote.point(tag, published.manifest)
+    except ImmutableTagError:
+        remote.report.warn(f"{tag} stays with an earlier build of this commit, since the registry lets no tag move.")
+        return []
+    return [tag]

@@ -64,5 +64,5 @@ def scan(ws: Workspace, image: Digest, options: ScanOptions) -> Scan:
 
 
 def _names(entry: Allowance, found: Vulnerability) -> bool:
-    named = entry.id.upper() in map(str.upper, (found.id, *found.aliases))
+    named = not entry.id or entry.id.upper() in map(str.upper, (found.id, *found.aliases))
     return named and (entry.package or found.package).lower() == found.package.lower()

@@ -17,8 +17,11 @@ from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import Check, Status
 from drydock.project.release_record import ReleaseRecord
 from drydock.publish import gate
+from drydock.publish.evidence import Evidence, read_evidence
 from drydock.publish.history import ReleaseHistory
 from drydock.publish.locate import published_name
+from drydock.publish.safeguards import describe_withdrawal
+from drydock.publish.scan import ScanOptions, scan
 from drydock.util.parallel import Position, move_all
 from drydock.workspace import Workspace
 
@@ -29,6 +32,7 @@ class VerifyOptions:
     trust: Trust | None = None
     released: bool = False
     deep: bool = False
+    scan: ScanOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -45,20 +49,23 @@ def verify(ws: Workspace, image: str, options: VerifyOptions) -> Verified:
     named, trust = published_name(ws, image, options.repo), options.trust
     with Remote(named.repository, ws.settings, ws.report) as remote:
         published = Published.find(remote, named)
-        build = gate.merged_build_info(published.counted(attachments.BUILD_INFO, trust))
+        evidence = read_evidence(published, trust=trust)
+        build = evidence.build if evidence else None
         checks = [_digest(named, published, build), _layers(published, options.deep)]
         checks.append(_present("build-info", bool(build), trust))
         checks += [
             _present(kind.name, bool(published.counted(kind, trust)), trust)
             for kind in (attachments.PROVENANCE, attachments.SBOM)
         ]
-        if build:
-            records = [r for r in published.counted(attachments.RELEASE, trust) if r.channel == tags.channel(build)]
-            promotion = max((r for r in records if r.action == "promote"), key=lambda r: r.at, default=None)
-            expected = options.released or named.name in (tags.channel(build), tags.version(build))
-            checks += _evidence(published, build, promotion, trust)
-            checks.append(_release(published, named.name, promotion, expected, trust))
+        if evidence:
+            history = ReleaseHistory(remote, tags.channel(evidence.build))
+            promotion = _promotion(published, history, trust)
+            expected = options.released or named.name in (history.channel, tags.version(evidence.build))
+            checks += _evidence(evidence, promotion, trust)
+            checks.append(_release(published, history, named.name, promotion, expected, trust))
         checks.append(_signature(published, trust))
+    if options.scan:
+        checks.append(_scan(ws, published.reference, options.scan))
     return Verified(published.reference, checks)
 
 
@@ -106,12 +113,22 @@ def _present(name: str, found: bool, trust: Trust | None) -> Check:
     return Check(name=name, status="fail", detail=f"none{signed} is attached", fix="`drydock push` attaches it.")
 
 
-def _evidence(
-    published: Published, build: BuildInfo, promotion: ReleaseRecord | None, trust: Trust | None
-) -> Iterator[Check]:
-    results = published.counted(attachments.SMOKE, trust)
-    verdict = gate.evaluate(build, results)
-    if not results:
+def _promotion(published: Published, history: ReleaseHistory, trust: Trust | None) -> ReleaseRecord | None:
+    """The image's latest promotion that took effect."""
+    promotions = history.timeline.promotions(published.manifest.digest)
+    if promotions and not trust:
+        return promotions[-1]
+    attached = [r for r in published.counted(attachments.RELEASE, trust) if r.channel == history.channel]
+    if history.latest or promotions:
+        return next((record for record in reversed(promotions) if record.at in {r.at for r in attached}), None)
+    # A mirror has the image and its attachments, without the history of the repository that they came from.
+    mirrored = [r for r in attached if r.action == "promote" and r.repository != str(published.remote.repository)]
+    return max(mirrored, key=lambda record: record.at, default=None)
+
+
+def _evidence(evidence: Evidence, promotion: ReleaseRecord | None, trust: Trust | None) -> Iterator[Check]:
+    verdict = evidence.evaluate()
+    if not evidence.results:
         yield _present("smoke", False, trust)
     for name, run in verdict.served.items():
         yield Check(name=f"served {name}", status="pass", detail=gate.describe(run))
@@ -120,7 +137,7 @@ def _evidence(
             yield Check(name=f"served {name}", status="warn", detail=f"{why}; waived: {promotion.reason}")
         else:
             # A candidate may still be waiting for its hardware. A release has no such excuse.
-            bad = name in verdict.failed or promotion
+            bad = name in verdict.failed or promotion or evidence.unreadable
             yield Check(name=f"served {name}", status="fail" if bad else "warn", detail=why)
     for run in verdict.failures:
         if run not in verdict.failed.values():
@@ -129,24 +146,42 @@ def _evidence(
 
 
 def _release(
-    published: Published, name: str, promotion: ReleaseRecord | None, expected: bool, trust: Trust | None
+    published: Published,
+    history: ReleaseHistory,
+    name: str,
+    promotion: ReleaseRecord | None,
+    expected: bool,
+    trust: Trust | None,
 ) -> Check:
+    digest = published.manifest.digest
+    unreleased: Status = "fail" if expected else "warn"
+    if rollback := history.timeline.withdrawn.get(digest):
+        return Check(name="release", status=unreleased, detail=describe_withdrawal(rollback))
     if not promotion:
         detail = f"no promotion signed by {trust}" if trust else "a candidate: never promoted"
-        return Check(name="release", status="fail" if expected else "warn", detail=detail)
-    detail = f"promoted on {promotion.at:%Y-%m-%d}, trusting {promotion.trusted}"
-    latest = ReleaseHistory(published.remote, promotion.channel).latest()
-    if not latest or latest.value.digest == promotion.digest:
+        if history.unfinished and history.unfinished.digest == digest:
+            detail = "its promotion stopped half done: run it again"
+        return Check(name="release", status=unreleased, detail=detail)
+    by = f" by {promotion.by.user}" if promotion.by else ""
+    detail = f"promoted on {promotion.at:%Y-%m-%d}{by}, trusting {promotion.trusted}"
+    if promotion.inferred:
+        detail = f"promoted before {promotion.at:%Y-%m-%d}; its record is gone"
+    if not history.records or (record := history.records[-1]).digest == digest:
         return Check(name="release", status="pass", detail=detail)
-    record = latest.value
-    if record.undone == promotion.digest:
-        detail += f"; rolled back on {record.at:%Y-%m-%d}" + (f": {record.reason}" if record.reason else "")
-        return Check(name="release", status="fail" if expected else "warn", detail=detail)
     detail += f"; the latest release is {oci.short(record.digest)}"
-    if name != promotion.channel:
+    if name != history.channel:
         return Check(name="release", status="pass", detail=detail)
     fix = f"The tag was moved by hand, or a {record.action} stopped half done: run it again."
     return Check(name="release", status="fail", detail=detail, fix=fix)
+
+
+def _scan(ws: Workspace, image: Digest, options: ScanOptions) -> Check:
+    try:
+        found = scan(ws, image, options)
+    except CheckError as error:
+        return Check(name="scan", status="fail", detail=error.message, fix=error.fix)
+    detail = f"{found.scanner}: {found.findings} finding(s), of which none blocks and {len(found.allowed)} are allowed"
+    return Check(name="scan", status="pass", detail=detail)
 
 
 def _signature(published: Published, trust: Trust | None) -> Check:

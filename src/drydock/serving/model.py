@@ -10,13 +10,14 @@ from drydock.errors import CheckError
 from drydock.images import RunnableImage
 from drydock.project.build_info import BAKED_MODEL_ENV, BuildInfo
 from drydock.project.folder import ModelChoice
-from drydock.project.recipe import Recipe, Serving
+from drydock.project.recipe import Recipe, Serving, split_hub_name
 from drydock.publish.push import fetch_build_info
 from drydock.serving.launch import Workload
 from drydock.serving.runners import Runner
 from drydock.serving.supplies import Supply, supply_model
 from drydock.util import disk, process
 from drydock.weights import Snapshot, ensure_weights
+from drydock.weights.content import content_sha256
 from drydock.weights.hub.listing import COMMIT, stays_inside
 from drydock.weights.layers import BAKED_FOLDER
 from drydock.workspace import Workspace
@@ -33,6 +34,8 @@ class ServedModel:
     supplies: Sequence[Supply] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     flags: Sequence[str] = ()
+    weights_sha256: str | None = None
+    """The content of a folder, where it is known."""
 
     def name(self, serving: Serving) -> str:
         """What clients call the model."""
@@ -59,14 +62,19 @@ def baked_model(ws: Workspace, image: RunnableImage, choice: ModelChoice | None)
     repository, revision = "local" if argument.startswith("/") else argument, baked.revision if baked else None
     if choice:
         recipe = choice.recipe
-    elif baked and baked.recipe in ws.project.recipe_names():
+    elif baked and not baked.source and baked.recipe in ws.project.recipe_names():
         recipe = ws.project.recipe(baked.recipe)
     else:
-        recipe = Recipe(name=baked.recipe if baked else "baked", repository=repository)
+        asked = split_hub_name(baked.source)[1] if baked and baked.source and revision else None
+        recipe = Recipe(name=baked.recipe if baked else "baked", repository=repository, revision=asked or "main")
     other_commit = COMMIT.fullmatch(recipe.revision) and recipe.revision != revision
-    if (choice and choice.folder) or recipe.repository != repository or other_commit:
+    if recipe.repository != repository or other_commit:
         return None
-    return ServedModel(recipe, argument, revision)
+    content = baked.weights_sha256 if baked else None
+    if choice and choice.folder and content != content_sha256(ensure_weights(ws, choice, config_only=True)):
+        ws.report.warn(f"{choice.folder} differs from the weights in the image, so this run says nothing about those.")
+        return None
+    return ServedModel(recipe, argument, revision, weights_sha256=content)
 
 
 def prepare_model(

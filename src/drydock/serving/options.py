@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from drydock.errors import InputError
 from drydock.project.build_info import BuildInfo
 from drydock.project.folder import ModelChoice
+from drydock.publish.gate import open_failures
 from drydock.serving.launch import LOOPBACK, PORT, Address, Launch
 from drydock.serving.model import ServedModel
 from drydock.workspace import Workspace
@@ -54,8 +55,6 @@ def the_model(baked: ServedModel | None, choice: ModelChoice | None) -> ServedMo
 
 
 def warn_if_untested(ws: Workspace, build: BuildInfo | None, model: ServedModel) -> None:
-    runs = [
-        run for run in (build.smoke if build else []) if not run.model or run.model.recipe_sha256 == model.recipe.sha256
-    ]
-    if runs and max(runs, key=lambda run: run.finished_at).level == "failed":
-        ws.report.warn("This image failed its latest smoke run.")
+    runs = [run for run in (build.smoke if build else []) if not run.model or run.model.recipe == model.recipe.name]
+    if open_failures(runs):
+        ws.report.warn("This image failed a smoke run, and has not passed it since.")

@@ -1,14 +1,15 @@
 """One smoke run, from an image's name to a recorded result."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from drydock import build_records, oci
+from drydock import build_records
 from drydock.attachments.signing import signer_from
-from drydock.errors import HostError, InputError, suggest
+from drydock.errors import DrydockError, HostError, InputError, suggest
 from drydock.images import RunnableImage
 from drydock.project.evidence import SmokeResult
+from drydock.publish.locate import published_copies
 from drydock.publish.push import attach_smoke
 from drydock.serving.image_under_test import examine
 from drydock.serving.placement import parse_gpus
@@ -17,7 +18,6 @@ from drydock.serving.runners.engine import EngineRunner
 from drydock.serving.server import ENGINE_LOG, SERVER_LOG, append_log, log_folder
 from drydock.smoke import rehearsal, static
 from drydock.smoke.trial import CHECKS_LOG, Trial, TrialOptions
-from drydock.util import disk
 from drydock.workspace import Workspace
 
 
@@ -38,6 +38,8 @@ class SmokeRun:
     logs: Path
     not_evidence: str
     """Why the result was not recorded, or nothing if it was."""
+    attach_error: DrydockError | None = None
+    """Why the result did not reach the registry. The run took too long to lose it to an exception."""
 
 
 def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | None = None) -> SmokeRun:
@@ -48,9 +50,7 @@ def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | 
         ws.project.target(options.target)
     runner = runner or EngineRunner(ws)
     image = runner.open_image(name)
-    if options.attach and not image.remote:
-        fix = "Give --image the image's name in a registry. `drydock push` attaches a local build's results itself."
-        raise InputError(f"--attach has nowhere to attach to: {name} did not come from a registry.", fix)
+    copies = published_copies(ws, name, image) if options.attach else []
     logs = options.logs or log_folder(ws, "smoke", image.digest, choice.recipe.name if choice else "")
     for stale in (CHECKS_LOG, ENGINE_LOG, SERVER_LOG):
         (logs / stale).unlink(missing_ok=True)
@@ -63,9 +63,16 @@ def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | 
         append_log(logs / ENGINE_LOG, error.message)
         lines = [error.fix, f"No result was recorded. Logs: {logs}", f"Reproduce: {reproduce}"]
         raise HostError(error.message, "\n".join(filter(None, lines))) from error
-    if not trial.not_evidence:
-        _record(ws, image, result, options)
-    return SmokeRun(result, reproduce, logs, trial.not_evidence)
+    run = SmokeRun(result, reproduce, logs, trial.not_evidence)
+    if trial.not_evidence:
+        return run
+    build_records.record_smoke(ws, result, own_file=bool(image.remote))
+    try:
+        for reference in copies:
+            attach_smoke(ws, reference, result, options.key, options.keyless)
+    except DrydockError as error:
+        return replace(run, attach_error=error)
+    return run
 
 
 def _validate(ws: Workspace, name: str, options: SmokeOptions) -> None:
@@ -101,11 +108,3 @@ def _reproduce(runner: Runner, image: RunnableImage, options: SmokeOptions) -> s
     words += [word for flag, value in values.items() if value for word in (f"--{flag}", value)]
     words += ["--require-hardware"] * options.require_hardware + ["--force"] * options.force
     return shlex.join([*words, *runner.flags()])
-
-
-def _record(ws: Workspace, image: RunnableImage, result: SmokeResult, options: SmokeOptions) -> None:
-    if not build_records.add_smoke(ws, result) or image.remote:
-        name = f"smoke-{oci.short(result.digest)}-{result.finished_at:%Y%m%dT%H%M%S%fZ}.json"
-        disk.write_text(ws.project.manifests / name, result.to_json())
-    if options.attach and image.remote:
-        attach_smoke(ws, image.remote, result, options.key, options.keyless)

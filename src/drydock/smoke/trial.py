@@ -1,6 +1,6 @@
 """The stages of a smoke run, in order. They record nothing, and write only their logs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from drydock.errors import InputError
 from drydock.fit.flags import Flags
 from drydock.hardware.accelerators import is_one_of
 from drydock.probes.messages import Findings
+from drydock.project.actor import Actor
 from drydock.project.evidence import Check, Level, ModelUsed, SmokeResult
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe, Serving
@@ -19,6 +20,7 @@ from drydock.serving.runners import Runner
 from drydock.smoke import rehearsal, static
 from drydock.smoke.live import Seen, check_devices, check_server
 from drydock.smoke.reports import METRICS
+from drydock.weights.content import content_sha256
 from drydock.workspace import Workspace
 
 CHECKS_LOG = "checks.log"
@@ -63,6 +65,8 @@ class Trial:
         model = None
         if wanted:
             model, snapshot = prepare_model(ws, runner, image, wanted, config_only=bool(absent or self.failed))
+            if isinstance(wanted, ModelChoice) and not only:
+                model = replace(model, weights_sha256=content_sha256(snapshot))
             rehearsed = rehearsal.rehearse(
                 ws, runner, image, snapshot, placement.serving, needs=modalities, only=only, log=log
             )
@@ -126,16 +130,7 @@ class Trial:
     def _result(self, placement: Placement, model: ServedModel | None) -> SmokeResult:
         image = self.image
         level: Level = "failed" if self.failed else "served" if self.answered else "checked"
-        used = None
-        if model:
-            recipe, flags = model.recipe, placement.serving.arguments()
-            used = ModelUsed(
-                recipe=recipe.name,
-                recipe_sha256=recipe.sha256,
-                repository=recipe.repository,
-                revision=model.revision,
-                flags=flags,
-            )
+        used = ModelUsed.of(model.recipe, placement.serving, model.revision, model.weights_sha256) if model else None
         pins = [*(image.target.pins if image.target else ()), "vllm", "torch", "transformers"]
         return SmokeResult(
             digest=image.digest,
@@ -148,6 +143,7 @@ class Trial:
             versions={name: image.versions[name] for name in pins if name in image.versions},
             metrics={name: round(value, 3) for name, value in self.found.known().items() if name in METRICS},
             finished_at=datetime.now(UTC),
+            by=Actor.current(self.ws.settings.variables),
         )
 
 

@@ -17,6 +17,7 @@ from drydock.project.folder import ModelChoice
 from drydock.schema import fingerprint
 from drydock.util import disk, files
 from drydock.util.parallel import Position, move_all
+from drydock.weights.content import content_sha256
 from drydock.weights.fetch import ensure_weights
 from drydock.weights.hub import HubCache, HubFile
 from drydock.weights.snapshot import Snapshot
@@ -52,6 +53,7 @@ class _Entry:
 def bake(ws: Workspace, choice: ModelChoice, compression: Compression | None, *, rehash: bool = False) -> Baked:
     """A layer for each shard and one for the rest, with the environment under which an image serves them."""
     snapshot = ensure_weights(ws, choice, rehash=rehash)
+    weights = content_sha256(snapshot)
     shards = list(snapshot.weight_files)
     step = math.ceil(len(shards) / MAX_SHARD_LAYERS)
     groups = [shards[start : start + step] for start in range(0, len(shards), step)]
@@ -63,7 +65,13 @@ def bake(ws: Workspace, choice: ModelChoice, compression: Compression | None, *,
     env = {BAKED_MODEL_ENV: BAKED_FOLDER}
     if snapshot.revision:
         env = {BAKED_MODEL_ENV: snapshot.repository, "HF_HUB_CACHE": BAKED_HUB}
-    model = BakedModel(recipe=choice.recipe.name, repository=snapshot.repository, revision=snapshot.revision)
+    model = BakedModel(
+        recipe=choice.recipe.name,
+        repository=snapshot.repository,
+        revision=snapshot.revision,
+        weights_sha256=weights,
+        source=choice.source,
+    )
     return Baked(_pack_all(ws, plan, compression, snapshot.repository), env, model, list(plan), snapshot)
 
 

@@ -226,7 +226,7 @@ def grype_report(*findings):
 
 
 @pytest.mark.parametrize(("scanner", "report"), [("trivy", trivy_report), ("grype", grype_report)])
-def test_a_scan_blocks_until_each_finding_is_allowed(ws, repo, tmp_path, monkeypatch, scanner, report):
+def test_a_scan_blocks_until_each_finding_is_allowed(ws, drydock, repo, tmp_path, monkeypatch, scanner, report):
     reference, allow_list = pushed(ws, repo), tmp_path / "allow.toml"
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
 
@@ -251,3 +251,8 @@ def test_a_scan_blocks_until_each_finding_is_allowed(ws, repo, tmp_path, monkeyp
     assert pointed(repo, "gpu") == [None]
     record = scan(prints).record
     assert (record.scan.findings, len(record.scan.allowed)) == (3, 2)
+
+    words = ["verify", "--image", f"{repo}:gpu", "--scan", scanner]
+    assert "0002" in drydock.json(*words, status=1)["checks"][-1]["detail"]
+    allow_list.write_text(f'format = 1\n[[allow]]\npackage = "torch"\nreason = "all"\nexpires = {date.max}\n')
+    assert drydock.json(*words, "--allow-list", str(allow_list))["checks"][-1]["status"] == "pass"

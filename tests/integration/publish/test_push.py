@@ -78,7 +78,7 @@ def test_refuses_an_untested_image_and_one_whose_latest_test_failed(drydock, ws,
     build_records.add_smoke(ws, result(build.digest, "served", minute=0))
     with pytest.raises(CheckError, match=r"failed on a100-80gb .*\(chat\)"):
         push(ws, "gpu", repo)
-    assert not proxy.seen
+    assert not proxy.count("PUT|POST")
 
 
 def test_a_layer_over_the_limit_is_refused_before_any_upload(ws, repo, proxy, monkeypatch):

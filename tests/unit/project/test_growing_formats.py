@@ -13,7 +13,7 @@ from drydock.attachments import documents
 from drydock.errors import InputError, NewerFileError
 from drydock.project.build_info import BuildInfo, Inputs
 from drydock.project.lock_file import Lock
-from drydock.project.release_record import ReleaseRecord
+from drydock.project.release_record import StoredRecord
 from drydock.project.source import Provenance
 from drydock.project.target import Target
 from drydock.schema import Record, added
@@ -30,7 +30,7 @@ def models_in(kind):
     return set().union(*map(models_in, typing.get_args(kind)))
 
 
-MODELS = set().union(*map(models_in, [Inputs, BuildInfo, ReleaseRecord, Provenance]))
+MODELS = set().union(*map(models_in, [Inputs, BuildInfo, StoredRecord, Provenance]))
 
 
 @pytest.fixture

@@ -1,7 +1,12 @@
 import pytest
 
 from drydock.attachments import tags
+from drydock.errors import InputError
+from drydock.project.evidence import ModelUsed
+from drydock.project.recipe import Recipe
 from drydock.project.release_record import ReleaseRecord
+from drydock.project.requirements import identities, release_requirements
+from drydock.project.target import Target
 from drydock.publish import gate
 from drydock.schema import fingerprint
 from tests.support.candidates import START, build_info, result
@@ -112,3 +117,75 @@ def test_tags_of_a_fork_with_weights_in_a_rerun():
 
 def test_a_changed_checkout_gets_no_commit_tag():
     assert tags.commit(build_info(DIGEST, project={"commit": "a" * 40, "clean": False})) is None
+
+
+V6E = build_info(DIGEST, requires_no_failure_on=["tpu-v6e"])
+
+
+@pytest.mark.parametrize("recipes", [BUILD.recipes, {}])
+@pytest.mark.parametrize("minute", [-1, 1])
+def test_a_failure_on_the_targets_own_hardware_blocks_whatever_passed_elsewhere(recipes, minute):
+    build = V6E.model_copy(update={"recipes": recipes})
+    runs = [run(hardware="v4"), run("failed", hardware="tpu-v6e", minute=minute)]
+    assert "failed on tpu-v6e" in gate.evaluate(build, runs).shortfalls[0]
+    assert not gate.evaluate(build, [*runs, run(hardware="tpu-v6e", minute=2)]).missing
+
+
+def test_each_listed_device_needs_a_pass_of_its_own():
+    build = build_info(DIGEST, requires_served_on=["tpu-v5e", "tpu-v6e"])
+    verdict = gate.evaluate(build, [run(hardware="tpu-v5e"), run("failed", hardware="v4")])
+    assert (list(verdict.served), verdict.failed) == (["gemma on tpu-v5e"], {})
+    assert verdict.shortfalls == ["gemma on tpu-v6e: tested only on tpu-v5e, v4"]
+
+
+def recipe_run(recipe, level="served", weights=None, **details):
+    model = ModelUsed.of(recipe, recipe.serving("cuda", "a100-80gb"), None, weights and fingerprint(weights))
+    return run(level, **details).model_copy(update={"model": model})
+
+
+def build_for(recipe, **changes):
+    by_device = identities(recipe, Target.model_construct(accelerator="cuda"))
+    return build_info(DIGEST, recipes={"r": recipe.sha256}, recipe_identities={"r": by_device}, **changes)
+
+
+@pytest.mark.parametrize(
+    ("edit", "counts"),
+    [
+        ({"limits": {"ready_seconds": 5000}}, True),
+        ({"hardware": {"tpu": {"serve": {"tp": 4}}, "h100-80gb": {"serve": {"tp": 2}}}}, True),
+        ({"serve": {"enforce-eager": False}}, True),
+        ({"hardware": {"a100-80gb": {"serve": {"tp": 2}}}}, False),
+        ({"hardware": {"cuda": {"env": {"A": "1"}}}}, False),
+        ({"cases": [{"name": "a", "prompt": "b"}]}, False),
+        ({"modalities": ["image"]}, False),
+        ({"revision": "v2"}, False),
+    ],
+)
+def test_only_what_is_served_and_asked_ties_a_pass_to_a_recipe(edit, counts):
+    plain, edited = Recipe(name="r", repository="a/b"), Recipe(name="r", repository="a/b", **edit)
+    assert bool(gate.evaluate(build_for(plain), [recipe_run(edited)]).served) == counts
+    assert bool(gate.evaluate(build_for(edited), [recipe_run(plain)]).served) == counts
+
+
+def test_a_pass_from_the_first_drydock_counts_for_a_later_build():
+    assert gate.evaluate(BUILD.model_copy(update={"recipe_identities": {"gemma": {"*": "0" * 64}}}), [run()]).served
+
+
+def test_only_the_baked_weights_count_and_only_they_clear_their_failure():
+    recipe = Recipe(name="r", repository="local")
+    baked = {"recipe": "r", "repository": "local", "revision": None, "weights_sha256": fingerprint("broken")}
+    build, mended = build_for(recipe, baked_model=baked), recipe_run(recipe, weights="mended", minute=1)
+    assert "other weights" in gate.evaluate(build, [mended]).missing["r"]
+    assert gate.evaluate(build, [recipe_run(recipe, "failed", "broken"), mended]).failed
+    assert gate.evaluate(build, [recipe_run(recipe, weights="broken")]).served
+
+
+def test_requirements_that_cannot_be_met_or_take_anothers_tags_are_refused_at_build(ws, drydock):
+    drydock.write("images/gpu-big/target.toml", "")
+    drydock.write("models/big.toml", 'format = 1\nrepository = "a/b"\n')
+    with pytest.raises(InputError, match="tags of the target gpu-big"):
+        release_requirements(ws.project, Target.model_construct(name="gpu", accelerator="cpu"), ws.project.model("big"))
+    with pytest.raises(InputError, match="Did you mean tpu-v6e"):
+        release_requirements(
+            ws.project, Target.model_construct(name="t", accelerator="tpu", must_serve_on=["v6e"]), None
+        )

@@ -2,16 +2,22 @@
 
 import json
 import shlex
+import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from drydock.errors import HostError, InputError
+from drydock.images import RunnableImage
 from drydock.project.evidence import Check
 from drydock.serving.image_under_test import examine
 from drydock.serving.launch import Launch
+from drydock.serving.model import baked_model
 from drydock.smoke.run import SmokeOptions, run_smoke
 from drydock.smoke.trial import Trial, TrialOptions
+from drydock.weights import bake, ensure_weights
+from drydock.weights.content import content_sha256
 from tests.support import ROOT, devices
 from tests.support.fake_runner import FakeRunner, says, script
 from tests.support.serving import model_folder
@@ -141,3 +147,24 @@ def test_other_hardware_neither_releases_an_image_nor_blocks_it(ws, for_a100, ru
     assert (passed.level, passed.hardware, passed.checks[-2].name) == ("checked", "h100-80gb", "still-healthy")
     assert for_a100("bangs", gpus="0", force=True).result.level == "failed"
     assert [result["level"] for result in recorded(ws)] == ["checked"]
+
+
+def test_a_folder_is_recorded_by_its_content_with_who_ran_it(ws, smoke, tmp_path, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTOR", "ada")
+    first, copy, other = (
+        model_folder(tmp_path / name, fault) for name, fault in [("a", None), ("b", None), ("c", "dies")]
+    )
+    hashes = [content_sha256(ensure_weights(ws, ws.project.model(str(folder)))) for folder in (first, copy, other)]
+    result = smoke(model=str(first)).result
+    assert (result.model.recipe, result.by.user) == ("a", "ada")
+    assert result.model.weights == hashes[0] == hashes[1] != hashes[2]
+
+
+def test_a_mended_folder_is_not_the_baked_model(ws, tmp_path):
+    choice = ws.project.model(str(model_folder(tmp_path / "ft", "dies")))
+    build = SimpleNamespace(baked_model=bake(ws, choice, None).model)
+    image = RunnableImage("image", "", {"Env": ["DRYDOCK_MODEL=/weights/model"]}, build=build)
+    assert baked_model(ws, image, choice).weights_sha256 == baked_model(ws, image, None).weights_sha256
+    shutil.rmtree(tmp_path / "ft")
+    model_folder(tmp_path / "ft")
+    assert baked_model(ws, image, choice) is None

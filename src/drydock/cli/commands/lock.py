@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import TARGETS
 from drydock.errors import DrydockError, InputError
+from drydock.runtime import render
 from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ def lock(
     for one in chosen:
         try:
             update = update_lock(ws, one, upgrade or ())
+            # Or the next build would rewrite it, and find the checkout changed.
+            render.update(ws.project, one, update.lock)
         except DrydockError as error:
             if len(chosen) == 1:
                 raise

@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.cli.shared_flags import DRY_RUN, PUBLISHED_IMAGE, REPO, SigningFlags, TrustFlags
+from drydock.cli.shared_flags import ALLOW_LIST, DRY_RUN, PUBLISHED_IMAGE, REPO, SEVERITY, SigningFlags, TrustFlags
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     repo=REPO,
     to="Copy the image and its attachments to this repository, and release it there.",
     tag="A release name that never moves: 2026.12.1 gives 2026.12.1-TARGET.",
-    reason="Why to release although evidence is missing. It is recorded with the image.",
+    reason="Why to release although evidence is missing, or the image was rolled back. It is recorded.",
     scan="trivy or grype: refuse an image with known vulnerabilities (DRYDOCK_SCAN).",
-    severity="The least severity that blocks: low, medium, high or critical (DRYDOCK_SEVERITY). Default: high.",
-    allow_list="A TOML file of vulnerabilities to accept, each until a date (DRYDOCK_ALLOW_LIST).",
+    severity=SEVERITY,
+    allow_list=ALLOW_LIST,
     dry_run=DRY_RUN,
 )
 def promote(
@@ -39,7 +39,8 @@ def promote(
 ) -> Outcome:
     """Move the release tags to a candidate that has served every recipe its target requires.
 
-    It works from the registry alone. If it is interrupted, run it again to finish.
+    It needs only the registry, and also counts any failure that this project knows of.
+    If it is interrupted, run it again to finish.
 
         drydock promote --image cuda-a100 --repo ghcr.io/acme/vllm --tag 2026.12.1
     """

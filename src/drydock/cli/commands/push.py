@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 def push(ws: Workspace, image: str = "", repo: str = "", *, signing: SigningFlags) -> Outcome:
     """Push a tested image as a candidate, with its build-info, provenance, SBOM and smoke results.
 
-    An image with no smoke test, or whose latest one failed, is refused. No release tag moves: that is `promote`.
+    An image with no smoke test, or whose latest one failed, is refused. If the registry already has that
+    image, the failure is still attached to it. No release tag moves: that is `promote`.
     It needs no engine, uses the logins of Docker and podman, and uploads only what the registry lacks.
 
         drydock push --image cuda-a100 --repo ghcr.io/acme/vllm

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     target="The target whose release to undo.",
     repo=REPO,
     model="The recipe, for an image with weights baked in.",
-    to="The digest or tag of an earlier release. Default: the one before this.",
-    reason="Why. It is recorded.",
+    to="An earlier release: a tag, a digest, the start of one, or REPO@DIGEST. Default: the one before this.",
+    reason="Why. It is recorded, and quoted to whoever tries to release the image again.",
     dry_run=DRY_RUN,
 )
 def rollback(

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from drydock.cli.command import Outcome, command
+from drydock.cli.command import Outcome, command, fail
 from drydock.cli.shared_flags import ServerFlags
 
 if TYPE_CHECKING:
@@ -68,7 +68,14 @@ def smoke(
         with Path(summary).open("a", encoding="utf-8") as file:
             file.write(reports.markdown(run.result, run.reproduce))
     more = {"recorded": not run.not_evidence, "logs": str(run.logs), "reproduce": run.reproduce}
-    return Outcome(run.result.model_dump(mode="json") | more, _show(run), int(run.result.level == "failed"))
+    status = int(run.result.level == "failed")
+    if attach:
+        more["attached"] = not run.not_evidence and not run.attach_error
+    if error := run.attach_error:
+        error.message = f"The result is kept here, but was not attached: {error.message}"
+        failure = fail(error)
+        more, status = more | failure.data, status or failure.exit_code
+    return Outcome(run.result.model_dump(mode="json") | more, _show(run), status)
 
 
 def _show(run: SmokeRun) -> list[object]:

@@ -3,7 +3,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.cli.shared_flags import PUBLISHED_IMAGE, REPO, TRUST_IDENTITY, TRUST_ISSUER, TRUST_KEY
+from drydock.cli.shared_flags import (
+    ALLOW_LIST,
+    PUBLISHED_IMAGE,
+    REPO,
+    SEVERITY,
+    TRUST_IDENTITY,
+    TRUST_ISSUER,
+    TRUST_KEY,
+)
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -17,8 +25,11 @@ if TYPE_CHECKING:
     key=TRUST_KEY,
     identity=TRUST_IDENTITY,
     issuer=TRUST_ISSUER,
-    released="Fail unless the image has been promoted.",
+    released="Fail unless the image has been promoted, and has not been withdrawn since.",
     deep="Also download every layer and check its hash.",
+    scan="trivy or grype: also fail on known vulnerabilities, which may have been found since the release.",
+    severity=SEVERITY,
+    allow_list=ALLOW_LIST,
 )
 def verify(
     ws: Workspace,
@@ -29,19 +40,28 @@ def verify(
     issuer: str = "",
     released: bool = False,
     deep: bool = False,
+    scan: str = "",
+    severity: str = "",
+    allow_list: str = "",
 ) -> Outcome:
     """Check a published image: its digest, its evidence and, given a key or identity, its signatures.
 
     It works from the registry alone, writes nothing, and exits 1 if a check fails.
 
         drydock verify --image ghcr.io/acme/vllm:cuda-a100 --trust-key release.pub
+        drydock verify --image ghcr.io/acme/vllm:cuda-a100 --scan trivy
     """
     from drydock.attachments.signing import trust_from
     from drydock.cli.terminal import table
+    from drydock.publish.scan import ScanOptions
     from drydock.publish.verify import VerifyOptions, verify
 
     trust = trust_from(ws.settings, key, identity, issuer)
-    found = verify(ws, image, VerifyOptions(repo, trust, released, deep))
+    # DRYDOCK_SCAN alone is for `promote`: a quick check should not turn into an hour's scan.
+    scanning = (
+        ScanOptions.from_flags(ws.settings, scan, severity, allow_list) if scan or severity or allow_list else None
+    )
+    found = verify(ws, image, VerifyOptions(repo, trust, released, deep, scanning))
     checks = [check.model_dump(exclude={"seconds"}) for check in found.checks]
     data = {"digest": found.reference.name, "reference": str(found.reference), "ok": found.ok, "checks": checks}
     rows = [(check.status, check.name, ". ".join(filter(None, [check.detail, check.fix]))) for check in found.checks]

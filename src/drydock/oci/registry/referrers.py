@@ -4,10 +4,13 @@ A registry with no referrers API lists them in an index under the tag `sha256-<d
 changed and written back, and registries offer no compare-and-swap, so one of two writers can lose its entry. Each
 attachment therefore also gets a tag of its own, `sha256-<digest>.<id>`, which nothing overwrites. Readers here use
 both, and each writer mends the index until it lists every such tag, for the sake of other clients.
+The same tags cover for a registry whose API is slow to list what it has just been given, as Quay's is.
 """
 
+import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from drydock import oci
 from drydock.errors import CheckError, HostError
@@ -19,16 +22,24 @@ EMPTY = "application/vnd.oci.empty.v1+json"
 
 _MEND_ROUNDS = 20
 _MAX_NESTING = 3
+_LOST = "dev.drydock.lost"
 
 
-def attach(
+@dataclass(frozen=True)
+class Attachments:
+    manifests: list[Manifest]
+    lost: dict[str, str]
+    """What is listed and can't be found, each with its artifact type if the list gives one."""
+
+
+def upload(
     remote: Remote,
     subject: Manifest,
     artifact_type: str,
     files: Sequence[tuple[str, str, bytes]],
     annotations: Mapping[str, str],
 ) -> Manifest:
-    """Attach files, each given as name, media type and content."""
+    """Store files, each given as name, media type and content. `announce` then makes sure that they are listed."""
     layers = [
         {
             "mediaType": media_type,
@@ -49,36 +60,42 @@ def attach(
     }
     manifest = Manifest(oci.encode(document))
     remote.put_manifest(manifest)
-    _announce(remote, subject.digest, [manifest])
     return manifest
 
 
-def referrers(remote: Remote, subject: str) -> list[Manifest]:
-    """Everything that is attached to a digest."""
-    listed = remote.listing(f"referrers/{subject}", "manifests")
+def referrers(remote: Remote, subject: str, only: str = "") -> Attachments:
+    """What is attached to a digest. With `only`, what is listed as another artifact type is not fetched."""
+    listed = remote.referrers(subject)
     # Read even beside the API: a registry that gained it later may not know the older attachments.
-    indexed = _index(remote, subject)
-    digests = _digests([*(listed or []), *indexed])
-    names = [*digests, *(_unlisted_tags(remote, subject, digests) if listed is None or indexed else [])]
-    found = {manifest.digest: manifest for name in names if (manifest := remote.manifest(name))}
-    return [manifest for manifest in found.values() if subject_of(manifest) == subject]
+    index = _index(remote, subject)
+    types = _types([*(listed or []), *(index.parts if index else []), *_tombstones(index)])
+    if listed is None or index:
+        types |= dict.fromkeys(_unlisted_tags(remote, subject, list(types)), "")
+    found = {name: remote.manifest(name) for name, kind in types.items() if not only or kind in ("", only)}
+    manifests = {manifest.digest: manifest for manifest in found.values() if manifest}
+    return Attachments(
+        [manifest for manifest in manifests.values() if subject_of(manifest) == subject],
+        {name: types[name] for name, manifest in found.items() if not manifest},
+    )
 
 
-def copy_referrers(source: Remote, destination: Remote, subject: str, depth: int = _MAX_NESTING) -> None:
+def copy_referrers(
+    source: Remote, destination: Remote, subject: str, leave_out: str = "", depth: int = _MAX_NESTING
+) -> None:
     """Copy all that is attached to a digest, whoever attached it, and what is attached to that in turn."""
-    manifests = referrers(source, subject)
+    manifests = [m for m in referrers(source, subject).manifests if not leave_out or artifact_type(m) != leave_out]
     for manifest in manifests:
         if not destination.resolve(manifest.digest):
             copy_image(source, destination, manifest)
         if depth > 1:
-            copy_referrers(source, destination, manifest.digest, depth - 1)
+            copy_referrers(source, destination, manifest.digest, depth=depth - 1)
     if manifests:
-        _announce(destination, subject, manifests)
+        announce(destination, subject, manifests)
 
 
 def mend(remote: Remote, subject: str) -> None:
     """Finish listing attachments whose writer was interrupted."""
-    _announce(remote, subject, [])
+    announce(remote, subject, [])
 
 
 def artifact_type(manifest: Manifest) -> str:
@@ -91,34 +108,56 @@ def subject_of(manifest: Manifest) -> str | None:
     return subject.get("digest") if isinstance(subject, dict) else None
 
 
-def _announce(remote: Remote, subject: str, manifests: Sequence[Manifest]) -> None:
-    if remote.listing(f"referrers/{subject}", "manifests") is not None:
+def announce(remote: Remote, subject: str, manifests: Sequence[Manifest]) -> None:
+    """See to it that a reader finds these attachments from now on. An interruption keeps the first of them."""
+    by_api = remote.referrers(subject)
+    known = _types(by_api or [])
+    wanted = [manifest for manifest in manifests if manifest.digest not in known]
+    for manifest in wanted:
+        remote.point(_own_tag(subject, manifest.digest), manifest)
+    # Beside an API, any index is enough to send drydock to the tags, and its own tag may be immutable.
+    if by_api is not None and (not wanted or _index(remote, subject)):
         return
-    for manifest in manifests:
-        remote.put_manifest(manifest, _own_tag(subject, manifest.digest))
-    wanted = list(manifests)  # Held here too, since a registry's list of tags may lag.
     for _ in range(_MEND_ROUNDS):
-        entries = _index(remote, subject)
-        listed = _digests(entries)
-        wanted += filter(None, map(remote.manifest, _unlisted_tags(remote, subject, listed)))
+        index = _index(remote, subject)
+        listed = list(_types(index.parts if index else []))
+        # `wanted` keeps what this call tagged, since a registry's list of tags may lag.
+        unlisted = _unlisted_tags(remote, subject, [*listed, *(manifest.digest for manifest in wanted)])
+        wanted += filter(None, map(remote.manifest, unlisted))
         missing = {m.digest: _entry(m) for m in wanted if m.digest not in listed and subject_of(m) == subject}
         if not missing:
             return
-        # A registry refuses an index that names a manifest which has been deleted.
-        kept = [entry for entry in entries if remote.resolve(entry["digest"])]
-        index = {"schemaVersion": 2, "mediaType": oci.INDEX, "manifests": [*kept, *missing.values()]}
-        remote.put_manifest(Manifest(oci.encode(index), oci.INDEX), _index_tag(subject))
+        remote.put_manifest(_extended(remote, index, missing), _index_tag(subject))
     raise HostError(f"Other writers keep replacing the list of attachments in {remote.repository}.", "Run this again.")
 
 
-def _index(remote: Remote, subject: str) -> list[oci.Json]:
+def _extended(remote: Remote, index: Manifest | None, more: dict[str, oci.Json]) -> Manifest:
+    """A registry refuses an index that names a deleted manifest. That may have been a failure, so a note stays."""
+    earlier = {entry["digest"]: entry for entry in [*_tombstones(index), *(index.parts if index else [])]}
+    lost = [digest for digest in earlier if digest not in more and not remote.resolve(digest)]
+    entries = [entry for digest, entry in (earlier | more).items() if digest not in lost]
+    document: oci.Json = {"schemaVersion": 2, "mediaType": oci.INDEX, "manifests": entries}
+    if lost:
+        document["annotations"] = {_LOST: json.dumps([earlier[digest] for digest in lost])}
+    return Manifest(oci.encode(document), oci.INDEX)
+
+
+def _tombstones(index: Manifest | None) -> list[oci.Json]:
+    try:
+        entries = json.loads(index.document["annotations"][_LOST]) if index else []
+        return [entry for entry in entries if is_digest(entry["digest"])]
+    except (LookupError, TypeError, ValueError):
+        return []
+
+
+def _index(remote: Remote, subject: str) -> Manifest | None:
     index = remote.manifest(_index_tag(subject))
     if index and not index.is_index:
         raise CheckError(
             f"{remote.repository.tag(_index_tag(subject))} should list attachments, but it is an image.",
             "Remove that tag.",
         )
-    return index.parts if index else []
+    return index
 
 
 def _unlisted_tags(remote: Remote, subject: str, listed: Sequence[str]) -> list[str]:
@@ -127,9 +166,10 @@ def _unlisted_tags(remote: Remote, subject: str, listed: Sequence[str]) -> list[
     return sorted(tag for tag in remote.tags() if own.fullmatch(tag) and tag not in known)
 
 
-def _digests(entries: Sequence[object]) -> list[str]:
-    found = (entry.get("digest") for entry in entries if isinstance(entry, dict))
-    return list(dict.fromkeys(str(digest) for digest in found if is_digest(digest)))
+def _types(entries: Sequence[object]) -> dict[str, str]:
+    """The artifact type of each entry, by its digest."""
+    sound = [entry for entry in entries if isinstance(entry, dict) and is_digest(entry.get("digest"))]
+    return {entry["digest"]: str(entry.get("artifactType") or "") for entry in sound}
 
 
 def _entry(manifest: Manifest) -> oci.Json:

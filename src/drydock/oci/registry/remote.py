@@ -1,10 +1,11 @@
 """One repository's manifests and blobs. Every call retries, and checks what it reads against its digest."""
 
 import json
+import re
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from io import BufferedRandom
 from typing import Self, TypeVar
 
@@ -19,7 +20,7 @@ from drydock.util.files import MAX_JSON_BYTES
 from drydock.util.parallel import Position
 from drydock.util.progress import Reporter
 from drydock.util.resumable import Download
-from drydock.util.retries import RetryPolicy, TransientError
+from drydock.util.retries import RefusedError, RetryPolicy, TransientError
 
 DOCKER_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
@@ -28,9 +29,17 @@ CHUNK = 1 << 20
 _ACCEPT = {"Accept": ", ".join((oci.MANIFEST, oci.INDEX, DOCKER_MANIFEST, DOCKER_INDEX))}
 _MAX_MANIFEST_BYTES = 4 << 20
 _MAX_PAGES = 1000
+_LET_TAGS_MOVE = (
+    "A release moves the tags TARGET, VERSION-TARGET and _releases.TARGET. "
+    "Exempt them from the registry's rule on immutable tags, and run this again."
+)
 
 T = TypeVar("T")
 Chunks = Generator[bytes, None, None]
+
+
+class ImmutableTagError(RefusedError):
+    """The registry lets this tag be written only once."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Manifest:
     content: bytes
     media_type: str = oci.MANIFEST
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return oci.digest_of(self.content)
 
@@ -56,7 +65,7 @@ class Manifest:
     def is_index(self) -> bool:
         return self.media_type in (oci.INDEX, DOCKER_INDEX)
 
-    @property
+    @cached_property
     def parts(self) -> list[oci.Json]:
         """What it points to: an index's manifests, or a manifest's config and then its layers."""
         document = self.document
@@ -114,7 +123,22 @@ class Remote:
             if (stored := response.headers.get("Docker-Content-Digest", manifest.digest)) != manifest.digest:
                 raise CheckError(f"{self.repository} changed the manifest {manifest.digest} into {stored}.")
 
-        self._retry(f"write {name}", attempt)
+        try:
+            self._retry(f"write {name}", attempt)
+        except RefusedError as error:
+            # Quay answers 409, Harbor 412 and ECR 400, each of which can also mean something else.
+            if tag and error.status in (400, 409, 412) and re.search("immutab|TAG_INVALID", error.message, re.I):
+                raise ImmutableTagError(f"The tag {tag} is immutable. {error.message}", _LET_TAGS_MOVE) from None
+            raise
+
+    def point(self, tag: str, manifest: Manifest) -> None:
+        """Make a tag name a manifest. Quay refuses to write an immutable tag even with the same bytes."""
+        if self.resolve(tag) != manifest.digest:
+            self.put_manifest(manifest, tag)
+
+    def referrers(self, subject: str) -> list[object] | None:
+        """The entries that the referrers API lists, or None where there is no such API."""
+        return self.listing(f"referrers/{subject}", "manifests")
 
     def listing(self, path: str, key: str) -> list[object] | None:
         """Every page of a list, or None where the registry has no such list."""

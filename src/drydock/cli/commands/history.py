@@ -1,0 +1,90 @@
+from typing import Any
+
+from drydock import oci
+from drydock.cli.command import Outcome, command
+from drydock.cli.shared_flags import REPO
+from drydock.cli.terminal import table
+from drydock.errors import InputError
+from drydock.project.build_info import channel_name
+from drydock.publish.releases import Channel, Release, list_channels
+from drydock.publish.safeguards import describe_withdrawal
+from drydock.workspace import Workspace
+
+
+@command(
+    "release",
+    uses_cache=False,
+    repo=REPO,
+    target="List every release and rollback of this target. Default: what each target's tag names now.",
+    model="The recipe, for an image with weights baked in.",
+)
+def history(ws: Workspace, repo: str = "", target: str = "", model: str = "") -> Outcome:
+    """Show what is released, when and by whom, what it served on, and what was waived or withdrawn.
+
+    It works from the registry alone, and checks no signature. `verify` does that.
+
+        drydock history --repo ghcr.io/acme/vllm
+        drydock history --repo ghcr.io/acme/vllm --target cuda-a100
+    """
+    if model and not target:
+        raise InputError("--model goes with --target.")
+    channels = list_channels(ws, repo, channel_name(target, model))
+    releases = [(channel, release) for channel in channels for release in channel.releases]
+    rows = [_row(*pair) for pair in releases]
+    header = ["tag", "digest", "action", "when (UTC)", "vLLM", "by", "served on", "notes"]
+    show = [table(header, rows) if channels else "Nothing has been released in this repository."]
+    show += [_unexplained(channel) for channel in channels if not any(each.current for each in channel.releases)]
+    data = {"releases": [_data(*pair) for pair in releases], "tags": {each.name: each.digest for each in channels}}
+    return Outcome(data, show)
+
+
+def _data(channel: Channel, release: Release) -> dict[str, Any]:
+    record, withdrawal = release.record, release.withdrawal
+    stored = record.model_dump(mode="json")
+    return {
+        "tag": channel.name,
+        "digest": record.digest,
+        "action": record.action,
+        "at": None if record.inferred else stored["at"],
+        "by": stored.get("by"),
+        "vllm_version": record.vllm_version,
+        "names": record.names,
+        "current": release.current,
+        "finished": release.finished,
+        "served_on": release.served_on,
+        "waived": release.waived,
+        "waived_reason": release.waiver_reason,
+        "reason": record.reason,
+        "withdrew": record.withdrew,
+        "withdrawn": bool(withdrawal),
+        "withdrawn_reason": withdrawal.reason if withdrawal else None,
+    }
+
+
+def _row(channel: Channel, release: Release) -> list[str]:
+    record = release.record
+    notes = ["current"] * release.current + ["never finished"] * (not release.finished) + record.names
+    if record.withdrew:
+        notes.append(f"withdrew {', '.join(map(oci.short, record.withdrew))}")
+    if record.reason and (record.action == "rollback" or not release.waived):
+        notes.append(f'"{record.reason}"')
+    if release.waived:
+        notes.append(f'waived {"; ".join(release.waived)}: "{release.waiver_reason}"')
+    if release.withdrawal:
+        notes.append(describe_withdrawal(release.withdrawal))
+    return [
+        channel.name,
+        oci.short(record.digest),
+        record.action,
+        "not recorded" if record.inferred else f"{record.at:%Y-%m-%d %H:%M}",
+        record.vllm_version or "",
+        f"{record.by.user}\n{record.by.where}" if record.by else "not recorded",
+        "\n".join(f"{recipe}: {', '.join(hardware)}" for recipe, hardware in release.served_on.items()),
+        "\n".join(notes),
+    ]
+
+
+def _unexplained(channel: Channel) -> str:
+    if not channel.digest:
+        return f"The tag {channel.name} does not exist."
+    return f"The tag {channel.name} names {channel.digest}, which no finished release accounts for."
