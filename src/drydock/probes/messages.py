@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypedDict
 
 
 @dataclass(frozen=True)
-class Settings:
+class ProbeSettings:
     probe: ClassVar[str]
     """The module in `drydock.probes` that takes these settings."""
 
@@ -19,20 +19,20 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class DiscoverSettings(Settings):
+class DiscoverSettings(ProbeSettings):
     probe = "discover"
     inputs: str
     """Where an image that drydock built keeps its record of inputs."""
 
 
 @dataclass(frozen=True)
-class LeaksSettings(Settings):
+class LeaksSettings(ProbeSettings):
     probe = "leaks"
     homes: Sequence[str]
 
 
 @dataclass(frozen=True)
-class StaticSettings(Settings):
+class StaticSettings(ProbeSettings):
     probe = "static"
     family: str
     ours: bool
@@ -46,7 +46,7 @@ class StaticSettings(Settings):
 
 
 @dataclass(frozen=True)
-class RehearsalSettings(Settings):
+class RehearsalSettings(ProbeSettings):
     probe = "rehearsal"
     family: str
     model: str
@@ -55,7 +55,7 @@ class RehearsalSettings(Settings):
 
 
 @dataclass(frozen=True)
-class DevicesSettings(Settings):
+class DevicesSettings(ProbeSettings):
     probe = "devices"
     family: str
     count: int
@@ -63,7 +63,7 @@ class DevicesSettings(Settings):
 
 
 @dataclass(frozen=True)
-class ServerSettings(Settings):
+class ServerSettings(ProbeSettings):
     """Where a server listens, as seen from the probe, and how long it may take."""
 
     host: str
@@ -97,8 +97,8 @@ class LiveSettings(ServerSettings):
     cases: Sequence[RecipeCase] = ()
 
 
-def settings_of(probe: str) -> type[Settings]:
-    kinds = [*Settings.__subclasses__(), *ServerSettings.__subclasses__()]
+def settings_of(probe: str) -> type[ProbeSettings]:
+    kinds = [*ProbeSettings.__subclasses__(), *ServerSettings.__subclasses__()]
     return {kind.probe: kind for kind in kinds if hasattr(kind, "probe")}[probe]
 
 

@@ -22,7 +22,7 @@ _ARCHITECTURE_FAULT = re.compile(r"Model architectures? .*(not supported|failed 
 def plan(settings: RehearsalSettings) -> list[Step]:
     # The render server is forked from this process, and a fork does not inherit thread pools.
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
-    model = Rehearsal(settings)
+    model = StartUp(settings)
     fix = "Check the model's files, and that this transformers and vLLM are new enough for it."
     return [
         Step(name, partial(check.run, model), after=check.after, fix=fix, best_effort=check.best_effort)
@@ -34,7 +34,7 @@ class UnknownArchitectureError(FailureError):
     """The config loaded, and then vLLM found no class for it."""
 
 
-class Rehearsal:
+class StartUp:
     """Each stage is loaded when first asked for, so any check can run alone or in a new process."""
 
     def __init__(self, settings: RehearsalSettings) -> None:
@@ -203,20 +203,20 @@ class Rehearsal:
         return build.check(self.config)
 
 
-class _Check(NamedTuple):
-    run: Callable[[Rehearsal], Result]
+class _Stage(NamedTuple):
+    run: Callable[[StartUp], Result]
     after: tuple[str, ...] = ()
     best_effort: bool = False
 
 
 CHECKS = {
-    "model-flags": _Check(Rehearsal.check_flags),
-    "model-config": _Check(Rehearsal.check_config, ("model-flags",)),
-    "model-architecture": _Check(Rehearsal.check_architecture, ("model-config",)),
-    "model-tokenizer": _Check(Rehearsal.check_tokenizer, ("model-architecture",)),
-    "model-chat-template": _Check(Rehearsal.check_chat_template, ("model-tokenizer",)),
-    "model-processor": _Check(Rehearsal.check_processor, ("model-tokenizer",)),
-    "model-render": _Check(Rehearsal.check_render, ("model-chat-template", "model-processor")),
+    "model-flags": _Stage(StartUp.check_flags),
+    "model-config": _Stage(StartUp.check_config, ("model-flags",)),
+    "model-architecture": _Stage(StartUp.check_architecture, ("model-config",)),
+    "model-tokenizer": _Stage(StartUp.check_tokenizer, ("model-architecture",)),
+    "model-chat-template": _Stage(StartUp.check_chat_template, ("model-tokenizer",)),
+    "model-processor": _Stage(StartUp.check_processor, ("model-tokenizer",)),
+    "model-render": _Stage(StartUp.check_render, ("model-chat-template", "model-processor")),
     # Last, because it leaves threads in the process that the render server is forked from.
-    "model-build": _Check(Rehearsal.check_build, ("model-architecture",), best_effort=True),
+    "model-build": _Stage(StartUp.check_build, ("model-architecture",), best_effort=True),
 }

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from drydock.engine import Container, Mount
 from drydock.errors import HostError
-from drydock.probes.messages import Findings, Settings
+from drydock.probes.messages import Findings, ProbeSettings
 from drydock.project.evidence import Cause, Check
 from drydock.serving.launch import Workload
 from drydock.serving.runners import Runner
@@ -63,7 +63,7 @@ def run_probe(
     runner: Runner,
     workload: Workload,
     python: str,
-    settings: Settings,
+    settings: ProbeSettings,
     *,
     timeout: float,
     only: Iterable[str] = (),
@@ -93,7 +93,7 @@ def blame_the_host(checks: list[Check]) -> None:
 
 
 def exec_probe(
-    container: Container, python: str, settings: Settings, *, timeout: float, only: Iterable[str] = ()
+    container: Container, python: str, settings: ProbeSettings, *, timeout: float, only: Iterable[str] = ()
 ) -> Probed:
     """Run a probe in a running container that has them `supplied`."""
     try:
