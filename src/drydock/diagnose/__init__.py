@@ -1,6 +1,6 @@
 """Finds the root cause in a log, in one pass and bounded memory.
 
-text (bytes to plain blocks) -> entries (who wrote what) -> reader (tracebacks) -> record -> ranking (rules)
+text (bytes to plain blocks) -> entries (who wrote what) -> reader (tracebacks) -> notes -> ranking (rules)
 """
 
 import io
@@ -17,12 +17,20 @@ from drydock.diagnose.text import EmptyLogError, blocks
 from drydock.engine.container import Container
 from drydock.errors import InputError
 
-__all__ = ["EmptyLogError", "Finding", "diagnose_container", "diagnose_file", "diagnose_stream", "diagnose_text"]
+__all__ = [
+    "EmptyLogError",
+    "Finding",
+    "diagnose_build",
+    "diagnose_container",
+    "diagnose_file",
+    "diagnose_stream",
+    "diagnose_text",
+]
 
 
-def diagnose_stream(stream: IO[bytes]) -> list[Finding]:
+def diagnose_stream(stream: IO[bytes], *, build: bool = False) -> list[Finding]:
     """Findings, the most likely root cause first. An empty log is an error here, lest it pass for a healthy one."""
-    reader = Reader(knowledge())
+    reader = Reader(knowledge(), build)
     for first_line, block in blocks(stream):
         reader.read(first_line, block)
     return rank(reader.finish(), knowledge())
@@ -38,6 +46,11 @@ def diagnose_file(path: Path, *, allow_empty: bool = True) -> list[Finding]:
 
 def diagnose_text(text: str) -> list[Finding]:
     return _unless_empty(io.BytesIO(text.encode(errors="replace")))
+
+
+def diagnose_build(output: IO[bytes]) -> Finding | None:
+    """Why a build failed, from what it wrote."""
+    return next(iter(_unless_empty(output, build=True)), None)
 
 
 def diagnose_container(container: Container) -> list[Finding]:
@@ -58,13 +71,13 @@ def diagnose_container(container: Container) -> list[Finding]:
         return recorded(f"Error response from daemon: {state['Error']}")
     if state.get("Status") == "created":
         return recorded("The container was created and never started")
-    if not logged and not state.get("Running") and state.get("ExitCode"):
-        return recorded(f"The container exited with code {state['ExitCode']}")
+    if all(finding.is_stage for finding in logged) and not state.get("Running") and state.get("ExitCode"):
+        return recorded(f"The container exited with code {state['ExitCode']}") + logged
     return logged
 
 
-def _unless_empty(stream: IO[bytes]) -> list[Finding]:
+def _unless_empty(stream: IO[bytes], *, build: bool = False) -> list[Finding]:
     try:
-        return diagnose_stream(stream)
+        return diagnose_stream(stream, build=build)
     except EmptyLogError:
         return []

@@ -24,6 +24,7 @@ _PLACE = r"\[?[\w./-]{1,120}:\d{1,6}\]"
 _SEAMS = (
     r"\([A-Za-z][\w =.:-]{0,60}pid=\d{1,9}[^()]{0,40}\)",  # vLLM's processes and Ray's actors
     r"\[rank\d{1,5}\]:",
+    r"#\d{1,4} \d{1,6}\.\d{1,3}(?= )",  # BuildKit
     rf"{_LEVEL} {{1,4}}(?:\d{{4}}-)?\d\d-\d\d {_CLOCK}(?: {_PLACE})?",  # vLLM's logger
     rf"{_LEVEL}:(?: {{3,6}}|[a-z_][\w.]{{0,60}}:)",  # uvicorn, and Python's default format
     rf"\[?[IWEF]\d{{3,4}} {_CLOCK}(?: {{1,8}}\d{{1,20}})? {_PLACE}",  # torch and glog
@@ -38,20 +39,25 @@ _LEADS = (
     rf"\[?\d{{4}}[-/]\d\d[-/]\d\d[ T]{_CLOCK}Z?\]?(?: ?[-|:](?= ))?",
     rf"\[{_LEVEL}\]|{_LEVEL}(?::|(?= )(?: {{1,5}}[-|])?)|Warning:",
     r"[a-z][\w.-]{0,60} {1,30}\|",
-    r"#\d{1,4} \d{1,6}\.\d{1,3}|##\[\w{1,10}\]",  # BuildKit and GitHub Actions
+    r"\d{1,6}\.\d{1,3}(?= )|##\[\w{1,10}\]",  # BuildKit's summary and GitHub Actions
     r"\d{1,4}:(?= )|[>|+\u2502](?= )",  # srun, a Markdown quote, an exception group and k9s
 )
 _SEAM = re.compile("|".join(_SEAMS))
 _PREFIXES = re.compile(rf"(?:[ \t]{{0,8}}(?:{'|'.join(_SEAMS + _LEADS)})){{1,12}} ?")
-_WRITER = re.compile(r"(pid=\d+|:\d+:(?=\d+ \[\d))|(\[rank\d+\]|^\d+:(?= ))|(\[pod/[^\]]+|[a-z][\w.-]*(?= +\|))")
+_WRITER = re.compile(
+    r"(pid=\d+|:\d+:(?=\d+ \[\d))|(\[rank\d+\]|^\d+:(?= ))|(\[pod/[^\]]+|[a-z][\w.-]*(?= +\|))|(#\d+(?= ))"
+)
 _SERVICE = re.compile(r"[a-z][\w.-]{0,60} {1,30}\| ")
 _SEVERITY = re.compile(rf"{_LEVEL}|Warning|\b[IWEF](?=\d{{3,4}} )")
-_ASIDE = re.compile(r"[a-z]Warning: |NCCL INFO|^\[W |^\[\w{1,20}\] (?:WARNING|INFO)|level=(?:info|warn|debug)")
+_ASIDE = re.compile(
+    r"[a-z]Warning: |NCCL INFO|^\[W |^\[\w{1,20}\] (?:WARN|INFO)|level=(?:info|warn|debug)"
+    r"|^\s*(?:-- |CMake (?:\w+ )?Warning|W: |WARN\[|(?:\S+ )?(?:warning|note|hint)(?: #\d+-D)?: )"
+)
 _STRUCTURE = re.compile(f"{re.escape(TRACEBACK)}|{FRAME.pattern}|{CHAINED.pattern}")
 # Where an unprefixed message starts, in a paste with no line breaks.
 _PASTED = re.compile(
     rf"{_STRUCTURE.pattern}|(?<!: )(?:(?<![A-Za-z])Error: |docker: |nvidia-container-cli: |\{{\"id\")"
-    r"|(?<!\S)/\S{1,200}\.py:\d{1,6}: \w{1,40}Warning: "
+    r"|(?<!\S)/\S{1,200}\.py:\d{1,6}: \w{1,40}Warning: |(?<!: )(?:Segmentation fault|Bus error|Illegal instruction)"
 )
 # What users sent to the model, and what it answered, is no evidence about the server.
 _CONVERSATION = re.compile(r"""\b(?:prompt|output)(?:: |=)(['"])(?:(?!\1)[^\\]|\\.)*+(?:\1|$)""")

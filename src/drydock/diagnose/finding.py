@@ -2,10 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from drydock.util.redaction import mask
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+Confidence = Literal["high", "medium", "low"]
+_SURENESS = {
+    "high": "the log states the cause",
+    "medium": "the cause is inferred, or is one of several",
+    "low": "this is where it went wrong, and drydock can't tell why",
+}
 
 
 @dataclass(frozen=True)
@@ -21,11 +29,20 @@ class Finding:
     likely: bool = False
     """The cause is inferred, not stated by the log."""
     count: int = 1
+    confidence: Confidence = "high"
+
+    @property
+    def is_stage(self) -> bool:
+        """The log shows no error, only how far a start-up had got."""
+        return self.id.startswith("stalled-")
 
     def describe(self) -> str:
         place = f"line {self.line}" if self.line else "the engine's record"
         times = f", seen {self.count} times" if self.count > 1 else ""
-        return f"{self.id} ({place}{times})\n  > {self.evidence}\n  Cause: {self.cause}\n  Fix: {self.fix}"
+        return (
+            f"{self.id} ({place}{times})\n  > {self.evidence}\n  Cause: {self.cause}\n  Fix: {self.fix}\n"
+            f"  Confidence: {self.confidence}; {_SURENESS[self.confidence]}."
+        )
 
 
 def printable(text: str) -> str:

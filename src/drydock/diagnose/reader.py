@@ -5,15 +5,17 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from drydock.diagnose.entries import CHAINED, FRAME, TRACEBACK, Entry, entries
-from drydock.diagnose.record import Incident, Record, Suspect
-from drydock.diagnose.rules import Knowledge, Sign, compiled
+from drydock.diagnose.message import LONGEST_TEXT, Message, excerpt, rules_among
+from drydock.diagnose.notes import Incident, Notes, Suspect
+from drydock.diagnose.rules import Knowledge, Sign
 
 ATTENTION = 80
 """How many lines are read closely after one that mattered."""
 MESSAGE_LINES = 60
 MOST_WRITERS = 256
 MOST_FRAMES = 120
-LONGEST_TEXT = 700
+NEARBY = 10
+"""In a build, errors this many lines apart are one outburst."""
 
 _CALM = ("info", "warning")
 _NEW_TOPIC = {"fatal", "harmless", "noise"}
@@ -29,6 +31,11 @@ _RAISED = re.compile(
 _SOURCE = re.compile(r"""\s*(?:raise\b|assert\b|except\b|logger\.|f?["'])""")
 _TOP_OF_PROCESS = re.compile(r"bin/vllm$|runpy|multiprocessing/(?:process|spawn)\.py$|^<string>$")
 _WINDING_DOWN = re.compile(r"(?i)shut|terminat|kill|exit|abort|clean|finished server|\" 5\d\d")
+_ERROR = re.compile(r"\s*(?:(?:[\w./+-]{1,80}: )?(?:[Ee]rror|fatal|E): |\u00d7 )")
+_STEP = re.compile(r"#(\d+)")
+_STEP_FAILED = re.compile(
+    r"#\d+ ERROR: (?:process|executor) |Error: (?:error )?building at STEP|The command '.* returned a non-zero"
+)
 _SAYS_NOTHING = re.compile(r"validation errors? for \S+(?: [\w.]+)?$|^[\w.]+(?:Error|Exception):$")
 
 
@@ -45,6 +52,7 @@ class _Writer:
     """An exception whose message starts on a later line, as pydantic's do."""
     raised: Suspect | None = None
     """The exception whose message may still be going on."""
+    message: Message | None = None
     level: str = ""
     message_lines: int = 0
     announced: str = ""
@@ -53,38 +61,50 @@ class _Writer:
 
 
 class Reader:
-    def __init__(self, knowledge: Knowledge) -> None:
+    def __init__(self, knowledge: Knowledge, build: bool = False) -> None:
         self._knowledge = knowledge
-        self._record = Record()
+        self._notes = Notes(building=build)
         self._writers: dict[str, _Writer] = {}
         self._just_opened: _Writer | None = None
-        self._last_error: Entry | None = None
+        self._last_error: Suspect | None = None
+        """An error that no rule knows. It counts only if nothing but failure follows."""
+        self._previous = (0, "")
         self._attention = 0
 
     def read(self, first_line: int, block: str) -> None:
-        if not self._attention and self._is_routine(block):
+        if not self._attention and not self._notes.building and self._is_routine(block):
             return
         for number, line in enumerate(block.split("\n"), first_line):
-            if not line or (not self._attention and self._is_routine(line)):
+            if not line:
                 continue
-            self._attention = max(self._attention - 1, 0)
-            for entry in entries(number, line):
-                self._take(entry)
+            if self._attention or not self._is_routine(line):
+                if not self._attention:
+                    self._recall_warning(number)
+                self._attention = max(self._attention - 1, 0)
+                for entry in entries(number, line):
+                    self._take(entry)
+            self._previous = (number, line)
 
-    def finish(self) -> Record:
+    def finish(self) -> Notes:
         self._give_up_all()
-        if self._last_error and not self._record.serving:
-            writer = _Writer(Incident(serving=False))
-            self._suspect(writer, self._last_error, [], "last-error")
-        return self._record
+        if self._last_error and not self._notes.serving:
+            self._notes.add(self._last_error)
+        return self._notes
+
+    def _recall_warning(self, number: int) -> None:
+        """The line before was passed over, and may be a warning that this one goes on with."""
+        if self._previous[0] >= number - 2 and len(self._previous[1]) < LONGEST_TEXT:
+            for entry in entries(*self._previous):
+                if entry.level == "warning":
+                    self._writer(entry).message = Message(entry)
 
     def _is_routine(self, text: str) -> bool:
         """Nearly all of a long log is, and this one pass is all that it costs."""
-        signs = [sign for sign in self._knowledge.signs_in(text) if sign not in self._record.learnt]
+        signs = [sign for sign in self._knowledge.signs_in(text) if sign not in self._notes.learnt]
         if any(sign.kind != "served" for sign in signs):
             return False
         for sign in signs:
-            self._record.note(sign, text)
+            self._notes.note(sign, text)
         return True
 
     def _take(self, entry: Entry) -> None:
@@ -93,7 +113,11 @@ class Reader:
         for sign in signs:
             if sign.kind == "ready":
                 self._give_up_all()
-            self._record.note(sign, entry.text)
+            elif sign.kind == "built":
+                self._last_error = None
+            self._notes.note(sign, entry.text, entry.line)
+        if self._notes.building and any(sign.rule and sign.rule.is_effect for sign in signs):
+            self._build_failed(entry)
         if writer.headline and self._completes_headline(writer, writer.headline, entry):
             return
         if entry.text.startswith(TRACEBACK):
@@ -107,6 +131,26 @@ class Reader:
             self._exception(writer, entry._replace(text=raised))
         elif not (writer.unfinished and _SOURCE.match(entry.text)):
             self._message(writer, entry, signs)
+        if writer.incident and (writer.unfinished or writer.raised) and any(sign.kind == "client" for sign in signs):
+            writer.incident.client = True
+
+    def _build_failed(self, entry: Entry) -> None:
+        """A tool reports that what it ran has failed. What was written just before is the reason."""
+        self._keep_last_error(entry)
+        if _STEP_FAILED.match(entry.text):
+            for last in list(entries(*self._previous))[-1:]:
+                if last.level not in _CALM and {sign.kind for sign in self._knowledge.signs_in(last.text)} <= {
+                    "trouble"
+                }:
+                    self._notes.add(self._loose(last, "last-words"))
+
+    def _keep_last_error(self, entry: Entry) -> None:
+        if self._last_error and self._notes.building and entry.line - self._last_error.line < ATTENTION:
+            self._notes.add(self._last_error)
+        self._last_error = None
+
+    def _loose(self, entry: Entry, shape: str) -> Suspect:
+        return Suspect(entry.line, excerpt(entry.text, []), [], Incident(serving=False, step=_step(entry)), shape)
 
     def _writer(self, entry: Entry) -> _Writer:
         if entry.writer not in self._writers:
@@ -124,10 +168,11 @@ class Reader:
         writer.frames.clear()
         excused = writer.announced == "harmless" and entry.level in ("", writer.announced_at)
         writer.incident = Incident(
-            serving=self._record.serving,
+            serving=self._notes.serving,
             tolerated=entry.level in _CALM or excused,
             fatal=writer.announced == "fatal",
             caught=bool(entry.level),
+            step=_step(entry),
         )
         return writer.incident
 
@@ -138,7 +183,8 @@ class Reader:
         if not (writer.chained and writer.incident):
             self._begin(writer, entry)
         writer.unfinished, writer.chained, writer.raised, writer.announced = entry, False, None, ""
-        self._last_error, self._attention = None, ATTENTION
+        self._keep_last_error(entry)
+        writer.message, self._attention = None, ATTENTION
 
     def _frame(self, writer: _Writer, entry: Entry, frame: re.Match[str]) -> None:
         if not writer.unfinished:
@@ -158,7 +204,7 @@ class Reader:
 
     def _exception_in(self, writer: _Writer, entry: Entry) -> str:
         if _EXCEPTION.match(entry.text):
-            return entry.text.strip()
+            return entry.text
         if writer.unfinished and writer.frames and entry.level == writer.unfinished.level:
             found = _RAISED.search(entry.text)
             return entry.text[found.start() :] if found else ""
@@ -185,7 +231,7 @@ class Reader:
         nested = writer.raised and writer.message_lines < 3 and writer.level == entry.level
         incident = (writer.incident if writer.unfinished or nested else None) or self._begin(writer, entry)
         incident.fatal |= "fatal" in kinds
-        writer.unfinished, writer.raised, writer.announced = None, None, ""
+        writer.unfinished, writer.raised, writer.message, writer.announced = None, None, None, ""
         if "noise" in kinds:
             return  # Only this link of the chain: what is raised while handling it may be real.
         writer.raised = self._suspect(writer, entry, signs, "exception")
@@ -199,6 +245,14 @@ class Reader:
         writer.message_lines += 1
         if writer.message_lines > MESSAGE_LINES or entry.level not in ("", writer.level) or kinds & _NEW_TOPIC:
             writer.raised = None
+        if writer.message and not kinds & _NEW_TOPIC and writer.message.goes_on_in(entry):
+            if writer.message.suspect and not (writer.raised and "rule" in kinds):
+                writer.message.add(entry, self._knowledge)
+                return
+            if not writer.message.suspect and not _is_error(entry):
+                entry = entry._replace(level=writer.message.head.level)
+        else:
+            writer.message = Message(entry) if entry.level == "warning" else None
         if writer.raised:
             self._continue(writer, writer.raised, entry, signs)
             return
@@ -207,35 +261,47 @@ class Reader:
             if writer.incident and not writer.unfinished:
                 writer.incident.outlived = True
         elif kinds <= {"trouble"} and not writer.unfinished and _is_error(entry):
-            self._last_error, self._attention = self._last_error or entry, ATTENTION
+            self._unknown_error(writer, entry)
         if "rule" in kinds:
             # Another thread may print in the middle of a traceback, which then goes on.
             own = _Writer(announced=writer.announced) if writer.unfinished else writer
             self._begin(own, entry).tolerated |= bool(kinds & {"noise", "harmless"})
             self._suspect(own, entry, signs, "")
 
+    def _unknown_error(self, writer: _Writer, entry: Entry) -> None:
+        last, self._attention = self._last_error, ATTENTION
+        if not last or (self._notes.building and entry.line - last.line > NEARBY):
+            self._last_error = self._loose(entry, "last-error")
+            writer.message = Message(entry, self._last_error)
+
     def _continue(self, writer: _Writer, raised: Suspect, entry: Entry, signs: list[Sign]) -> None:
         """A further line of an exception's message."""
-        if any(sign.rule for sign in signs):
+        if rules_among(signs):
             self._suspect(writer, entry, signs, "")
         elif raised.count == 1 and not raised.signs and writer.message_lines <= 4:
             # A terminal may have wrapped the line, between words or inside one.
             for glue in (" ", ""):
                 joined = raised.text + glue + entry.text.strip()
-                if rules := [sign for sign in self._knowledge.signs_in(joined) if sign.rule]:
-                    raised.text, raised.signs = _excerpt(joined, rules), rules
+                if rules := rules_among(self._knowledge.signs_in(joined)):
+                    raised.text, raised.signs = excerpt(joined, rules), rules
                     return
 
     def _suspect(self, writer: _Writer, entry: Entry, signs: list[Sign], shape: str) -> Suspect | None:
         assert writer.incident
-        rules = [sign for sign in signs if sign.rule]
+        rules = rules_among(signs)
         is_effect = all(sign.rule and sign.rule.is_effect for sign in rules) if rules else not writer.incident.caught
-        if self._record.stopping and is_effect and not (self._record.died or self._record.server_error):
+        if self._notes.stopping and is_effect and not (self._notes.died or self._notes.server_error):
             return None  # Workers die untidily when a server is told to stop.
-        text = _excerpt(entry.text, rules)
-        kept = self._record.add(Suspect(entry.line, text, rules, writer.incident, shape, tuple(writer.frames)))
+        text = excerpt(entry.text, rules)
+        noise = any(sign.kind == "noise" for sign in signs)
+        suspect = Suspect(entry.line, text, rules, writer.incident, shape, tuple(writer.frames), noise=noise)
+        kept = self._notes.add(suspect)
         if not writer.incident.suspects:
             writer.incident = kept.incident
+        # What a wrapper goes on to quote is a log of its own, in which the cause is still to be found.
+        wraps = any(sign.rule and sign.rule.role == "wrapper" for sign in rules)
+        if entry.level not in _CALM:
+            writer.message = None if wraps else Message(entry, kept)
         self._attention = ATTENTION
         return kept
 
@@ -246,22 +312,15 @@ class Reader:
     def _give_up(self, writer: _Writer) -> None:
         if writer.headline:
             self._raise(writer, writer.headline)
-        if writer.unfinished and not self._record.stopping:
+        if writer.unfinished and not self._notes.stopping:
             self._suspect(writer, writer.unfinished, [], "cut-off")
         writer.unfinished = writer.headline = None
 
 
 def _is_error(entry: Entry) -> bool:
-    return entry.level == "error" or (not entry.level and entry.text.startswith(("Error: ", "error: ")))
+    return entry.level == "error" or (not entry.level and bool(_ERROR.match(entry.text)))
 
 
-def _excerpt(text: str, rules: list[Sign]) -> str:
-    """The text, or as much as may be kept around the most telling match."""
-    text = text.strip()
-    if len(text) <= LONGEST_TEXT:
-        return text
-    telling = min(rules, key=lambda sign: not sign.rule or sign.rule.role != "cause", default=None)
-    found = compiled(telling.pattern).search(text) if telling else None
-    start = max(found.start() - 100, 0) if found and found.end() > LONGEST_TEXT - 100 else 0
-    end = start + LONGEST_TEXT
-    return ("..." if start else "") + text[start:end] + ("..." if end < len(text) else "")
+def _step(entry: Entry) -> str:
+    found = _STEP.search(entry.writer)
+    return found[1] if found else ""

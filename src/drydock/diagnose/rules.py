@@ -21,7 +21,10 @@ from drydock.util.files import load_data
 
 PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 FROM_TRACEBACK = {"frame", "package"}
-_TROUBLE = r'Traceback \(most recent|File \\?"|([Ee]rror|Exception|Interrupt)(: |\s*$)|ERROR|CRITICAL|FATAL'
+_TROUBLE = (
+    r'Traceback \(most recent|File \\?"|([Ee]rror|Exception|Interrupt)(: |\s*$)|ERROR|CRITICAL|FATAL'
+    r"|fatal: |\bE: |\x{d7} "
+)
 
 
 def _options() -> Any:
@@ -47,8 +50,11 @@ def _valid_pattern(pattern: str) -> str:
 
 
 Pattern = Annotated[str, AfterValidator(_valid_pattern)]
-Role = Literal["cause", "broad", "request", "symptom", "wrapper", "hint"]
-Landmark = Literal["starting", "ready", "served", "server_error", "stopping", "fatal", "harmless", "noise"]
+Role = Literal["cause", "broad", "request", "symptom", "wrapper", "hint", "stage"]
+Landmark = Literal[
+    "starting", "started", "ready", "served", "server_error", "stopping", "building", "built",
+    "fatal", "harmless", "noise", "client",
+]  # fmt: skip
 
 
 class When(Model):
@@ -59,18 +65,26 @@ class When(Model):
     """Holds too when the log names no version."""
     frames: Pattern | None = None
     """Sought in the traceback, which has a line `FILE in FUNCTION` for each frame."""
+    seen: Pattern | None = None
+    """Sought in every line of the log."""
+    build: bool | None = None
 
     @property
     def count(self) -> int:
         return len(self.model_fields_set)
 
 
+class Advice(Model):
+    cause: str = ""
+    fix: str
+
+
 class Rule(Model):
     id: Name
     role: Role = "cause"
     match: list[Pattern] = []
-    shape: Literal["exception", "cut-off", "last-error"] | None = None
-    """In place of `match`: any exception, any traceback that ends early, or the error that a start-up ends on."""
+    shape: Literal["exception", "client", "cut-off", "last-error", "last-words"] | None = None
+    """In place of `match`, for what is known by its place in the log and not by its words."""
     when: When = When()
     repeats: int = Field(default=0, ge=0)
     """Makes a calm line count, once it has been logged this many times."""
@@ -80,6 +94,10 @@ class Rule(Model):
     likely: bool = False
     cause: str
     fix: str
+    instead: dict[Family | Literal["build"], Advice] = {}
+    """What to say in a build, or on a platform, where the usual advice would mislead."""
+    building: bool = False
+    """Set for a whole file. Only a build logs these lines, so a log that holds one is a build's."""
     example: str
 
     @property
@@ -90,7 +108,8 @@ class Rule(Model):
     def _is_complete(self) -> Self:
         if bool(self.match) == bool(self.shape):
             raise ValueError(f"{self.id} needs either `match` or `shape`")
-        for name in set(PLACEHOLDER.findall(self.cause + self.fix)) - FROM_TRACEBACK:
+        said = self.cause + self.fix + "".join(each.cause + each.fix for each in self.instead.values())
+        for name in set(PLACEHOLDER.findall(said)) - FROM_TRACEBACK:
             if not self.match or any(name not in compiled(pattern).groupindex for pattern in self.match):
                 raise ValueError(f"{self.id} uses {{{name}}}, so each of its patterns needs a group of that name")
         if self.likely != ("likely" in self.cause.lower()):
@@ -99,6 +118,7 @@ class Rule(Model):
 
 
 class RuleFile(Document):
+    building: bool = False
     rule: list[Rule]
 
 
@@ -114,7 +134,7 @@ class Sign:
     """One pattern, and what it means to find it."""
 
     kind: str
-    """`rule`, `trouble`, `platform`, `version`, `model` or a landmark."""
+    """`rule`, `stage`, `seen`, `trouble`, `platform`, `version`, `model` or a landmark."""
     pattern: str
     rule: Rule | None = None
     value: str = ""
@@ -126,7 +146,12 @@ class Knowledge:
         _check_names(self.rules)
         self._signs = [
             Sign("trouble", _TROUBLE),
-            *(Sign("rule", pattern, rule) for rule in rules for pattern in rule.match),
+            *(
+                Sign("stage", pattern, value=rule.id) if rule.role == "stage" else Sign("rule", pattern, rule)
+                for rule in rules
+                for pattern in rule.match
+            ),
+            *(Sign("seen", pattern) for pattern in dict.fromkeys(rule.when.seen for rule in rules) if pattern),
             *(Sign(kind, pattern) for kind, patterns in logs.landmarks.items() for pattern in patterns),
             *(Sign("platform", pattern, value=family) for family, pattern in logs.platform.items()),
             *(Sign("version", pattern) for pattern in logs.version),
@@ -154,5 +179,6 @@ def _check_names(rules: Sequence[Rule]) -> None:
 @cache
 def knowledge() -> Knowledge:
     files = sorted(Path(__file__).with_name("failures").glob("*.toml"))
-    rules = [rule for file in files for rule in load_data(RuleFile, f"failures/{file.name}").rule]
+    topics = [load_data(RuleFile, f"failures/{file.name}") for file in files]
+    rules = [rule.model_copy(update={"building": topic.building}) for topic in topics for rule in topic.rule]
     return Knowledge(rules, load_data(LogFile, "logs.toml"))

@@ -4,11 +4,13 @@ Installing OS packages never gives the same bytes twice, and engines key a layer
 is keyed by its inputs, built once, and then taken from the store or the registry.
 """
 
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from drydock import images, oci
+from drydock.diagnose import diagnose_build
 from drydock.engine import transfer
 from drydock.errors import CheckError, HostError
 from drydock.oci import Compression
@@ -23,8 +25,6 @@ from drydock.runtime.runtime_cache import built_record, fetch_stage
 from drydock.schema import fingerprint
 from drydock.util import disk
 from drydock.workspace import Workspace
-
-_HOST_FAULTS = ("no space left", "failed to fetch", "temporary failure resolving", "could not resolve", "buildx")
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,14 @@ def build_stage(
             done = transfer.build(ws.engine, folder, tag, target.platform, network=network)
     if done.returncode:
         said = "\n".join([*done.stdout.splitlines()[-12:], *done.stderr.splitlines()[-20:]])
-        kind = HostError if any(fault in said.lower() for fault in _HOST_FAULTS) else CheckError
+        finding = diagnose_build(io.BytesIO(f"{done.stdout}\n{done.stderr}".encode()))
+        # A download that fails in the stage without a network is the template's fault.
+        ours = not finding or not finding.environment or (finding.id == "download-failed" and not network)
         hint = "" if network else "This stage has no network. Steps that need one belong in the os_steps block."
-        raise kind(f"{title} failed:\n{said}", hint)
+        if finding and finding.confidence != "low":
+            said += f"\nRoot cause: {finding.evidence}\n{finding.cause}"
+            hint = finding.fix if network or finding.id != "download-failed" else hint
+        raise (CheckError if ours else HostError)(f"{title} failed:\n{said}", hint)
 
 
 def _engine_name(image: oci.Image) -> str:

@@ -17,6 +17,8 @@ from typing import Literal
 import pyproject_hooks
 
 from drydock import images, oci
+from drydock.diagnose import diagnose_build
+from drydock.diagnose.finding import printable
 from drydock.engine import Mount, RunSpec
 from drydock.errors import CheckError, DrydockError, HostError
 from drydock.indexes import fetch
@@ -46,7 +48,7 @@ _ZIP_EPOCH = 315532800
 _UNPACKED_RATIO = 2.5
 _PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "no") for case in (str.lower, str.upper)]
 _CA_VARIABLES = ("SSL_CERT_FILE", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO")
-_OFFLINE_SIGNS = ("resolve host", "name resolution", "network is unreachable", "failed to clone", "connection refused")
+_OUT_OF_MEMORY = ("compiler-out-of-memory", "host-out-of-memory", "killed")
 
 
 def default_jobs() -> int:
@@ -192,18 +194,20 @@ def _write_job(work: Path, job: Mapping[str, object]) -> list[str]:
 
 
 def explain(what: str, status: int, log: Path, offline_source: str = "") -> DrydockError:
-    with log.open(errors="replace") as lines:
-        ending = deque((line.rstrip()[:400] for line in lines), maxlen=400)
-    text = "\n".join(ending).lower()
-    # The cause comes before the traceback of the backend that ran the compiler.
-    errors = [line for line in list(ending)[:-15] if "error" in line.lower() and not line.startswith("    ")][:8]
-    shown = "\n".join([*errors, *(["..."] if errors else []), *list(ending)[-15:]])
-    message, whole = f"{what} failed with status {status}:\n{shown}", f"The whole log is {log}."
-    if "no space left on device" in text:
-        return HostError(message, f"The disk is full. Free some space with `drydock prune`. {whole}")
-    if status == 137 or "killed signal terminated" in text:
+    """The log's root cause. Its last lines are only the traceback of the backend that ran the compiler."""
+    with log.open("rb") as output:
+        finding = diagnose_build(output)
+    failed, whole = f"{what} failed with status {status}", f"The whole log is {log}."
+    if finding and finding.confidence != "low":
+        message = f"{failed}.\nRoot cause (line {finding.line}): {finding.evidence}\n{finding.cause}"
+    else:
+        with log.open(errors="replace") as lines:
+            ending = [printable(line.rstrip()[:400]) for line in deque(lines, maxlen=15)]
+        message = "\n".join([f"{failed}:", *([finding.evidence, "..."] if finding else []), *ending])
+    rule, fix = (finding.id, f"{finding.fix} ") if finding else ("", "")
+    if status == 137 or rule in _OUT_OF_MEMORY:
         return HostError(message, f"It was killed, most likely for memory. Lower --jobs (DRYDOCK_JOBS). {whole}")
-    if offline_source and any(sign in text for sign in _OFFLINE_SIGNS):
+    if offline_source and rule == "download-failed":
         allow = f"Set network = true under [sources.{offline_source}], or pass --source-network with --vllm-repo."
         return CheckError(message, f"It tried to download something, and a build has no network. {allow} {whole}")
-    return CheckError(message, whole)
+    return (HostError if finding and finding.environment else CheckError)(message, fix + whole)

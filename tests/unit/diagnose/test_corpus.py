@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,10 @@ from drydock.diagnose import diagnose_file, diagnose_stream, diagnose_text
 
 LOGS = Path(__file__).parent / "logs"
 CASES = json.loads((LOGS / "cases.json").read_text())
+REPORTS = tomllib.loads((LOGS / "reports.toml").read_text())["report"]
+# A build's output is told apart by its lines and their indents, which the roughest pastes lose.
+SERVER_CASES = [case for case in CASES if not case.get("build")]
+KEEP_LINES = ("crlf", "blank-lines", "curly", "lost-escapes", "fenced", "twice")
 TIME = "2026-03-01T10:00:00.123456789Z"
 CHATTER = "(APIServer pid=9) INFO 03-01 10:00:00 [launcher.py:46] Route: /health, Methods: GET\n"
 
@@ -86,8 +91,8 @@ def wrong(case, findings):
     return expected not in findings[0].evidence or not any(word in findings[0].fix.lower() for word in fixes)
 
 
-def misses(diagnose):
-    results = [(case, diagnose(text_of(case))) for case in CASES]
+def misses(diagnose, cases=SERVER_CASES):
+    results = [(case, diagnose(text_of(case))) for case in cases]
     return {case["log"]: [(f.id, f.evidence) for f in found] for case, found in results if wrong(case, found)}
 
 
@@ -100,14 +105,20 @@ def test_quotes_the_root_cause_at_its_line(case):
         assert all(finding.id != "unknown-exception" for finding in findings[1:])
 
 
+@pytest.mark.parametrize("report", REPORTS, ids=lambda report: report["source"].removeprefix("https://github.com/"))
+def test_public_reports(report):
+    assert not wrong(report, diagnose_text(report["log"]))
+
+
 @pytest.mark.parametrize("name", WRAPPERS)
 def test_wrapped(name):
-    assert not misses(lambda text: diagnose_text(WRAPPERS[name](text)))
+    cases = CASES if name in ("timestamps", "docker-json") else SERVER_CASES
+    assert not misses(lambda text: diagnose_text(WRAPPERS[name](text)), cases)
 
 
 @pytest.mark.parametrize("name", MANGLINGS)
 def test_mangled(name):
-    assert not misses(lambda text: diagnose_text(MANGLINGS[name](text)))
+    assert not misses(lambda text: diagnose_text(MANGLINGS[name](text)), CASES if name in KEEP_LINES else SERVER_CASES)
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
@@ -116,7 +127,7 @@ def test_saved_as(name):
 
 
 @given(
-    st.sampled_from(CASES),
+    st.sampled_from(SERVER_CASES),
     st.sampled_from([name for name in WRAPPERS if "json" not in name]),
     st.sampled_from(list(MANGLINGS)),
     st.integers(0, 900),
@@ -124,6 +135,31 @@ def test_saved_as(name):
 def test_wrapped_mangled_and_anywhere_in_a_longer_log(case, wrapper, mangling, lines_before):
     text = MANGLINGS[mangling](WRAPPERS[wrapper](CHATTER * lines_before + text_of(case)))
     assert not wrong(case, diagnose_text(text))
+
+
+HEALTHY_LINES = [
+    CHATTER,
+    "INFO:     Application startup complete.\n",
+    'INFO:     10.0.0.1:4711 - "POST /v1/completions HTTP/1.1" 200 OK\n',
+    'INFO:     10.0.0.1:4711 - "GET /health HTTP/1.1" 200 OK\n',
+    "INFO 03-01 10:00:00 [loggers.py:127] Engine 000: Avg generation throughput: 21.0 tokens/s, Running: 1 reqs\n",
+    "INFO 03-01 10:00:00 [pynccl.py:103] vLLM is using nccl==2.27.3\n",
+    "WARNING 03-01 10:00:00 [config.py:1] Default sampling parameters have been overridden by the model's config:\n",
+    "/opt/torch/cuda/__init__.py:63: FutureWarning: The pynvml package is deprecated.\n  import pynvml\n",
+    "Loading safetensors checkpoint shards: 100% Completed | 4/4\n",
+    "Collecting timm\nSuccessfully installed timm-1.0.17\n",
+    "\n",
+]
+
+
+@given(
+    st.sampled_from([case for case in CASES if case["root_cause_contains"]]),
+    st.lists(st.tuples(st.sampled_from(HEALTHY_LINES), st.integers(1, 4)), max_size=8),
+)
+def test_healthy_lines_before_a_failure_never_change_the_finding(case, healthy):
+    before = "".join(lines * times for lines, times in healthy)
+    alone, after = (diagnose_text(start + text_of(case))[0] for start in ("", before))
+    assert (after.id, after.evidence, after.line - before.count("\n")) == (alone.id, alone.evidence, alone.line)
 
 
 @given(st.sampled_from(CASES), st.data())

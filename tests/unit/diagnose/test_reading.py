@@ -70,6 +70,13 @@ def version(number):
 KNOWN = {
     "tpu-worker-crash": (TPU_CRASH, "openxla"),
     "worker-died-silently": (version("0.11.0") + TPU_CRASH, "dmesg"),
+    "stalled-compiling": (TPU_CRASH.split("\n")[0] + "\n" + logged("Model loading took 9 GiB", "INFO"), "XLA"),
+    "nccl-warning": (
+        "gpu:1:1 [0] NCCL WARN NET/Plugin: none found\ngpu:1:1 [0] NCCL WARN socketPollConnect: refused\n"
+        + fatal("RuntimeError: NCCL error: unhandled system error"),
+        "NCCL_SOCKET_IFNAME",
+    ),
+    "no-device": ("PJRT_DEVICE=TPU\n" + traceback("RuntimeError: Failed to infer device type"), "/dev/vfio"),
     "vision-attention-crash": (version("0.12.0") + fatal("", *SIGLIP), "TORCH_SDPA"),
     "traceback-cut-off": (version("0.19.1") + fatal("", *SIGLIP) + WRAPPER, "--previous"),
     "gemma-audio-batch": (
@@ -220,6 +227,45 @@ def test_lines_of_one_length_are_not_taken_for_wrapped_ones():
 )
 def test_only_colours_are_taken_out_of_a_message(written, quoted):
     assert first(f"TypeError: {written}").evidence == f"TypeError: {quoted}"
+
+
+CLIENTS = [
+    traceback("ValueError: Initial test run failed - Please make sure", "benchmarks/benchmark_serving.py:benchmark"),
+    traceback("httpx.ReadError: closed", "httpx/_client.py:send")
+    + CAUSED
+    + traceback("openai.APIConnectionError: Connection error.", "openai/_base_client.py:request"),
+]
+
+
+@pytest.mark.parametrize("client", CLIENTS, ids=["benchmark", "openai"])
+def test_a_clients_error_yields_to_the_servers(client):
+    assert ids(TPU_CRASH + client) == ids(client + TPU_CRASH) == ["tpu-worker-crash"]
+    assert ids(client) == ["client-failed"]
+
+
+def test_a_message_of_several_lines_is_quoted_whole():
+    message = "RuntimeError: Check at a.h:49:\nthe buffer is short,\n  by 16 bytes."
+    assert first(fatal(message) + logged("Exiting")).evidence == " ".join(message.split())
+
+
+def test_what_a_warning_goes_on_to_say_is_no_error():
+    assert ids("[check] WARN: if you later see\n    CUDA out of memory, lower the batch\n") == []
+
+
+def test_a_finished_step_does_not_excuse_one_that_ran_beside_it():
+    log = "#7 [a 1/2] RUN make\n#8 [b 1/2] RUN true\n#8 1.0 error: fine\n#7 2.0 error: odd\n#7 ERROR: process "
+    assert first(log + '"make" did not complete successfully: exit code: 2\n#8 DONE 3.0s\n').evidence == "error: odd"
+
+
+def test_a_start_up_is_stalled_only_until_it_ends():
+    starting = version("0.19.1") + logged("Starting to load model a/b...", "INFO")
+    assert (first(starting).id, first(starting).line) == ("stalled-loading-weights", 2)
+    assert ids(starting + READY) == ids(starting + logged("init engine (profile, create kv cache) took", "INFO")) == []
+    assert ids(starting + fatal(ODD)) == ["unknown-exception"]
+
+
+def test_says_how_sure_it_is():
+    assert [first(text).confidence for text in (OOM, "Segmentation fault", ODD)] == ["high", "medium", "low"]
 
 
 def test_a_crash_is_reported_after_a_restart():

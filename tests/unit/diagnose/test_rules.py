@@ -1,9 +1,12 @@
 """The rules as data: each one fires, and a wrong one is refused."""
 
+import io
+import re
+
 import pytest
 
-from drydock.diagnose import diagnose_text
-from drydock.diagnose.rules import Knowledge, LogFile, Rule, knowledge
+from drydock.diagnose import diagnose_build, diagnose_text
+from drydock.diagnose.rules import Knowledge, LogFile, Rule, RuleFile, knowledge
 from drydock.errors import InputError
 from drydock.util.files import load_data, parse
 
@@ -15,6 +18,27 @@ def test_each_rule_wins_on_its_example(rule):
     finding = diagnose_text(f"{rule.example}\n" * max(rule.repeats, 1))[0]
     assert finding.id == rule.id
     assert "..." not in (finding.cause + finding.fix).replace("tcp://...", "")
+
+
+def test_advice_for_a_tpu_is_not_for_a_gpu():
+    gpu = re.compile(r"nvidia|CUDA|NCCL|nvcc|cuda")
+    # These lines can come only from a GPU's software, or from a compiler.
+    of_a_gpu = re.compile(
+        r"(?i)nvidia|cuda|nccl|nvcc|nvml|gpu|hip|kfd|flash|gemm|cublas|nvshmem|nixl|sm_|torch|ninja|gcc|c\+\+|\.cuh|\.so"
+    )
+    wrong = []
+    for rule in knowledge().rules:
+        finding = diagnose_text("PJRT_DEVICE=TPU\n" + f"{rule.example}\n" * max(rule.repeats, 1))[0]
+        if gpu.search(finding.cause + finding.fix) and not (rule.building or of_a_gpu.search(rule.id + rule.example)):
+            wrong.append(rule.id)
+    assert not wrong
+
+
+def test_advice_for_a_build_does_not_speak_of_a_server():
+    topics = [load_data(RuleFile, f"failures/{name}.toml") for name in ("builds", "compilers")]
+    for example in [*(rule.example for topic in topics for rule in topic.rule), "TypeError: odd", "error: odd"]:
+        finding = diagnose_build(io.BytesIO(example.encode()))
+        assert not re.search("server|at run time", finding.cause + finding.fix), example
 
 
 @pytest.mark.parametrize(

@@ -298,6 +298,8 @@ def test_flags_that_make_no_source_are_refused(ws, flags, said):
     [
         ("fatal: unable to access: Could not resolve host: example.com", CheckError, "network = true"),
         ("g++: fatal error: Killed signal terminated program cc1plus", HostError, "Lower --jobs"),
+        ("urllib.error.URLError: <urlopen error [Errno 101] Network is unreachable>", CheckError, "network = true"),
+        ("RuntimeError: odd", CheckError, "RuntimeError: odd"),
         ("OSError: No space left on device", HostError, "disk is full"),
         ("a.cu(3): error: identifier is undefined", CheckError, "identifier is undefined"),
     ],
