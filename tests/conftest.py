@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ from tests.support.tiny import base_image, tiny, tiny_index, tiny_original  # no
 # Many CI images turn bytecode off, and every process that a test starts would then compile drydock again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# With thousands of tests and their modules in memory, full collections are slow.
+gc.set_threshold(10_000, 20, 100)
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,6 +27,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "base_image" in item.fixturenames:
             item.add_marker(pytest.mark.engine)
+        if "registry" in item.fixturenames:
+            item.add_marker(pytest.mark.registry)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,6 +41,7 @@ def _environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("CONTAINERS_CONF", str(services.containers_conf(tmp_path_factory.mktemp("podman"))))
         patch.setenv("PATH", f"{os.environ['PATH']}:{TOOLS}")
+        patch.setenv("GOGC", "400")  # podman, the registry and cosign then spend less on collecting garbage.
         patch.setenv("DRYDOCK_ENGINE", "podman")
         patch.setenv("DRYDOCK_BASE", services.BASE)
         yield

@@ -120,7 +120,7 @@ class _Container:
     def spawn(self, argv, **streams):
         argv = [sys.executable, "-S", *argv[1:]] if argv[0] == "python" else argv
         env = {name: self._here(value) for name, value in self.env.items()}
-        env |= {"PYTHONPATH": os.pathsep.join(map(str, FAKES.iterdir())), "PYTHONDONTWRITEBYTECODE": "1"}
+        env |= {"PYTHONPATH": os.pathsep.join(map(str, FAKES.iterdir()))}
         env |= {"PATH": os.defpath, "HOME": str(self.folder)}
         with subprocess.Popen(list(map(self._here, argv)), env=env, start_new_session=True, **streams) as child:
             try:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from drydock.probes.messages import settings_of
-from drydock.serving.run_probe import read_checks, supplied
-from tests.support import FAKES
+from drydock.serving.run_probe import read_checks
+from tests.support import FAKES, ROOT
 
 
 @dataclass
@@ -31,6 +31,7 @@ class Stack:
     def write(self, relative, text):
         path = self.site / relative
         path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(path.parent / "__pycache__", ignore_errors=True)  # It can't tell two edits in a second apart.
         path.write_text(text)
         path.chmod(0o755)
         return path
@@ -50,15 +51,15 @@ class Stack:
         defaults = {"family": "cpu", "ours": True, "deep_gemm": "off"}
         settings = {field.name: defaults[field.name] for field in fields(kind) if field.name in defaults} | settings
         env = {"PATH": os.defpath, "HOME": self.root / "home", "TMPDIR": self.root} | (env or {})
-        with supplied(self.ws) as probes:
-            done = subprocess.run(
-                [sys.executable, "-S", probes.mounts[0].source, name],
-                input=kind(**settings).to_json(only),
-                env=env | {"PYTHONPATH": self.site, "PYTHONDONTWRITEBYTECODE": "1"},  # Tests edit the stack in place.
-                capture_output=True,
-                text=True,
-                timeout=300,
-            )
+        # From the checkout, whose bytecode is cached. Compiling a fresh copy would take longer than the probe.
+        done = subprocess.run(
+            [sys.executable, "-S", "-P", "-m", "drydock.probes", name],
+            input=kind(**settings).to_json(only),
+            env=env | {"PYTHONPATH": f"{self.site}:{ROOT / 'src'}"},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
         return read_checks(name, done.stdout, done.stderr, done.stderr)
 
     def check(self, name, **settings):

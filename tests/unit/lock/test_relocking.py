@@ -145,10 +145,10 @@ def test_a_replaced_file_is_taken_only_when_asked_for(locked):
 
 
 def test_the_base_is_locked_by_digest_only_where_a_registry_is_asked_and_answers(locked, monkeypatch):
-    def unreachable(reference):
+    def unreachable(reference, _settings):
         raise HostError(f"Can't reach {reference}.")
 
-    monkeypatch.setattr(base, "resolve_digest", lambda _: DIGEST)
+    monkeypatch.setattr(base, "resolve_digest", lambda *_: DIGEST)
     first = locked.lock()
     refreshed = locked.lock("base")
     assert (first.base.digest, refreshed.base.digest) == (None, None), "DRYDOCK_BASE is set"
@@ -182,7 +182,12 @@ def test_the_commands(locked, drydock):
     ]
     locked.write(as_of="2026-05-01")
     stale = drydock.json("lock", "--target", "all", "--check", status=1)["targets"][1]
-    assert stale == {"name": "t", "state": "stale", "reasons": ["as_of changed from 2026-04-25 to 2026-05-01"]}
+    assert stale == {
+        "name": "t",
+        "state": "stale",
+        "reasons": ["as_of changed from 2026-04-25 to 2026-05-01"],
+        "problems": [],
+    }
 
 
 def test_one_target_that_fails_does_not_hold_up_the_others(locked, drydock):

@@ -50,6 +50,7 @@ def test_a_shipped_target_locks_past_decoys_on_both_sides(site, monkeypatch, nam
     (folder := site.ws.project.target_folder(name)).mkdir(parents=True)
     shutil.copy(files.shipped() / "images" / name / "target.toml", folder)
     site.publish("numpy", "1")
+    site.publish("timm", "1.0.17")
     site.publish("flashinfer-python", "0.7.0.post1")
     expected, vendors = {}, []
     for index, wheels in STACKS[name].items():

@@ -13,13 +13,13 @@ from drydock.probes import judge, media
 from drydock.project.recipe import Case
 from drydock.serving.run_probe import read_checks
 from scripts import services
-from tests.support import FAKES
+from tests.support import FAKES, ROOT
 from tests.support.serving import model_folder
 
 
 def probe(name, settings, path=FAKES / "torch-2.10.0"):
-    argv = [sys.executable, "-m", "drydock.probes", name]
-    env = os.environ | {"PYTHONPATH": str(path), "PYTHONDONTWRITEBYTECODE": "1"}
+    argv = [sys.executable, "-S", "-m", "drydock.probes", name]
+    env = os.environ | {"PYTHONPATH": f"{path}:{ROOT / 'src'}"}
     done = subprocess.run(argv, input=json.dumps(settings), capture_output=True, text=True, env=env, timeout=120)
     return read_checks(name, done.stdout, done.stderr, "")
 
@@ -29,7 +29,7 @@ def live(tmp_path):
     def run(fault=None, task="generate", **settings):
         port, folder = services.free_port(), model_folder(tmp_path / "model", fault, task)
         server = FAKES / "vllm-0.19.1/vllm/entrypoints/openai/api_server.py"
-        argv = [sys.executable, server, "--model", folder, "--served-model-name", "m", "--host", "127.0.0.1"]
+        argv = [sys.executable, "-S", server, "--model", folder, "--served-model-name", "m", "--host", "127.0.0.1"]
         common = {"host": "127.0.0.1", "port": port, "model": "m", "ready_seconds": 60, "request_seconds": 60}
         common |= {name: settings.pop(name) for name in common.keys() & settings.keys()}
         with services.daemon([*argv, "--port", str(port)], tmp_path / "log"):
