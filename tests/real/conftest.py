@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from drydock.settings import Settings
 from drydock.util.cache import Cache
-from drydock.workspace import default_cache
 from tests.support import ROOT
 from tests.support.cli import Drydock
 
-CACHE = os.environ.get("REAL_STACKS_CACHE") or str(default_cache())
+CACHE = os.environ.get("REAL_STACKS_CACHE") or str(Settings(os.environ).cache_folder)
 
 
 @pytest.fixture(scope="session", autouse=True)
