@@ -6,6 +6,7 @@ from pathlib import Path
 from drydock.compatibility.known_bad import Situation, known_bad_checks
 from drydock.doctor import machine
 from drydock.doctor.devices import device_checks
+from drydock.doctor.peer_access import check_peer_access
 from drydock.engine import Engine
 from drydock.errors import HostError
 from drydock.hardware.accelerators import Accelerator, find_accelerators, is_one_of
@@ -73,3 +74,5 @@ def _accelerator_checks(
     else:
         yield Check(name=name, status="pass", detail=detail)
     yield from device_checks(host, engine, devices, target, Situation.of(target, {}, devices))
+    if family == "cuda" and len(devices) > 1:
+        yield check_peer_access(host)

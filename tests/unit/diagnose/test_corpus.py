@@ -110,6 +110,11 @@ def test_public_reports(report):
     assert not wrong(report, diagnose_text(report["log"]))
 
 
+def test_reports_that_were_held_out_keep_their_line():
+    for report in tomllib.loads((LOGS / "held-out.toml").read_text())["report"]:
+        assert report["root_cause_contains"] in diagnose_text(report["log"])[0].evidence
+
+
 @pytest.mark.parametrize("name", WRAPPERS)
 def test_wrapped(name):
     cases = CASES if name in ("timestamps", "docker-json") else SERVER_CASES

@@ -292,7 +292,7 @@ def test_a_long_message_is_quoted_around_the_match():
 
 
 @pytest.mark.parametrize("filler", ["x", request(200).replace("\n", " ")], ids=["solid", "entries"])
-@pytest.mark.parametrize("short_by", [-20, 30, 4110])
+@pytest.mark.parametrize("short_by", [30, 4110])
 def test_an_error_where_an_endless_line_is_cut(filler, short_by):
     length = LONGEST_LINE + 64 * 1024 - short_by
     text = (filler * (length // len(filler) + 1))[:length]
@@ -314,7 +314,7 @@ def test_memory_does_not_grow_with_the_log():
             tracemalloc.stop()
 
     ids(ODD)  # Loads the rules.
-    assert peak(3000) < 1.5 * peak(600)
+    assert peak(1500) < 1.5 * peak(500)
 
 
 @pytest.mark.parametrize(

@@ -291,3 +291,8 @@ def test_a_check_whose_code_has_moved_does_not_pass(stack):
 def test_a_tpu_build_has_helper_extensions_but_no_kernels(stack):
     stack.library("vllm/spinloop.abi3.so")
     expect(stack.check("extensions", family="tpu"), "pass", "1 of")
+
+
+def test_a_library_path_without_gkes_driver_folder_warns(stack):
+    expect(stack.check("library-path", **A100, env={"LD_LIBRARY_PATH": "/opt/lib"}), "warn", "GKE")
+    expect(stack.check("library-path", **A100, env={"LD_LIBRARY_PATH": "/opt/lib:/usr/local/nvidia/lib64/"}), "pass")

@@ -13,6 +13,8 @@ from drydock.probes import installed, pretend
 from drydock.probes.harness import FailureError, Result, passed, warned
 from drydock.probes.messages import StaticSettings
 
+_GKE_DRIVER = "/usr/local/nvidia/lib64"
+
 
 def extension_files() -> list[Path]:
     """vLLM's own, for this Python. Other packages' plug-ins count only if vLLM imports them."""
@@ -56,6 +58,9 @@ def _load_apart(path: Path) -> str:
 
 def library_path(settings: StaticSettings) -> Result:
     problems = [*_own_driver(), *_second_cublas()]
+    if not problems and _GKE_DRIVER not in map(os.path.normpath, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        detail = f"LD_LIBRARY_PATH lacks {_GKE_DRIVER}, where GKE mounts the driver, so vLLM finds no GPU there."
+        return warned(detail, "Add that folder to LD_LIBRARY_PATH.")
     if not problems:
         return passed("no driver and no second cuBLAS on the library path")
     detail, fix = "\n".join(problems), "Take that folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d."
