@@ -259,13 +259,13 @@ def test_a_stamped_wheel_is_valid_and_brings_its_commit_and_limits(ws, tmp_path)
 def test_the_cache_key_follows_what_goes_into_a_wheel_and_nothing_else(ws, tmp_path):
     chosen, locked = target(git=URL), locked_wheel(ws, make_wheel(tmp_path, "vllm", "1.0"))
     torch = LockedWheel(name="torch", version="2", filename="torch.whl", size=1, sha256="0" * 64)
-    key = inputs.wheel_key(ws, chosen, LOCK, locked, None)
-    assert inputs.wheel_key(ws, chosen, LOCK.model_copy(update={"wheels": [torch]}), locked, None) == key
+    key = inputs.wheel_key(ws, chosen, LOCK, locked)
+    assert inputs.wheel_key(ws, chosen, LOCK.model_copy(update={"wheels": [torch]}), locked) == key
     changes = [{"patches": ["0" * 64]}, {"env": {"A": "1"}}, {"build_wheels": [torch]}, {"binaries_from": torch}]
-    others = {inputs.wheel_key(ws, chosen, LOCK, locked.model_copy(update=change), None) for change in changes}
-    others.add(inputs.wheel_key(ws, target(git=URL, more={"architectures": ["9.0a"]}), LOCK, locked, None))
-    others.add(inputs.wheel_key(ws, chosen, LOCK, locked, "another-base"))
-    others.add(inputs.wheel_key(ws, target(git=URL, more={"os_packages": ["clang"]}), LOCK, locked, None))
+    others = {inputs.wheel_key(ws, chosen, LOCK, locked.model_copy(update=change)) for change in changes}
+    others.add(inputs.wheel_key(ws, target(git=URL, more={"architectures": ["9.0a"]}), LOCK, locked))
+    others.add(inputs.wheel_key(ws.with_flags(base="another-base"), chosen, LOCK, locked))
+    others.add(inputs.wheel_key(ws, target(git=URL, more={"os_packages": ["clang"]}), LOCK, locked))
     assert len(others - {key}) == 7
 
 
