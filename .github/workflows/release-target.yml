@@ -18,9 +18,12 @@ on:
         type: boolean
       reason:
         type: string
+      release-repository:
+        type: string
     secrets:
       HF_TOKEN: {}
       REGISTRY_PASSWORD: {}
+      RELEASE_REGISTRY_PASSWORD: {}
       COSIGN_KEY: {}
       COSIGN_PASSWORD: {}
 
@@ -92,7 +95,7 @@ jobs:
     permissions:
       actions: read # an earlier run's wheels
       contents: read
-      id-token: write # keyless signatures
+      id-token: write # keyless signatures, and OIDC for the registry
       packages: write # the candidate
     outputs:
       reference: ${{ steps.push.outputs.reference }}
@@ -100,15 +103,35 @@ jobs:
       - *checkout
       - *uv
       - *install
-      - &cosign
+      - &cosign-needs
+        name: Look for envsubst, which cosign's installer needs
+        id: cosign
         if: env.DRYDOCK_KEY || env.DRYDOCK_KEYLESS || env.DRYDOCK_TRUST_KEY || env.DRYDOCK_TRUST_IDENTITY
+        run: >-
+          if command -v envsubst; then echo install=yes >>"$GITHUB_OUTPUT"; elif ! command -v cosign;
+          then echo "::error::Add cosign 3, or envsubst from the package gettext-base, to this runner." && false; fi
+      - &cosign
+        if: steps.cosign.outputs.install
         uses: sigstore/cosign-installer@6f9f17788090df1f26f669e9d70d6ae9567deba6 # v4.1.2
+      - &aws
+        if: vars.REGISTRY_AWS_ROLE
+        uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
+        with:
+          role-to-assume: ${{ vars.REGISTRY_AWS_ROLE }}
+          aws-region: ${{ vars.REGISTRY_AWS_REGION }}
+      - &google
+        if: vars.REGISTRY_GOOGLE_PROVIDER
+        uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
+        with:
+          workload_identity_provider: ${{ vars.REGISTRY_GOOGLE_PROVIDER }}
+          service_account: ${{ vars.REGISTRY_GOOGLE_SERVICE_ACCOUNT }}
       - &login
         name: Log in to the registry
         env:
           REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME || github.actor }}
           REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD || (startsWith(env.REPO, 'ghcr.io/') && github.token) || '' }}
-        run: drydock ci-login --repo="$REPO"
+          REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+        run: drydock ci-login --repo="$REPO" --check
       - if: fromJSON(inputs.plan).wheel_run
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
@@ -148,13 +171,16 @@ jobs:
     timeout-minutes: ${{ fromJSON(inputs.plan).timeout_minutes }}
     permissions:
       contents: read
-      id-token: write # keyless signatures
+      id-token: write # keyless signatures, and OIDC for the registry
       packages: write # the result is attached to the candidate
     steps:
       - *checkout
       - *uv
       - *install
+      - *cosign-needs
       - *cosign
+      - *aws
+      - *google
       - *login
       - name: Serve the model, and attach the result
         env:
@@ -181,25 +207,42 @@ jobs:
       !cancelled() && inputs.release && needs.image.result == 'success'
       && contains(fromJSON('["success", "skipped"]'), needs.smoke.result)
     runs-on: ${{ vars.DRYDOCK_CONTROL_RUNNER || 'ubuntu-latest' }}
-    timeout-minutes: 30
+    timeout-minutes: ${{ fromJSON(inputs.plan).timeout_minutes }}
     permissions:
       contents: read
-      id-token: write # keyless signatures
+      id-token: write # keyless signatures, and OIDC for the registry
       packages: write # the release tags
     env:
       IMAGE: ${{ needs.image.outputs.reference }}
+      TO: ${{ inputs.release-repository }}
     steps:
       - *checkout
       - *uv
       - *install
+      - *cosign-needs
       - *cosign
+      - *aws
+      - *google
       - *login
-      - name: Move the release tags
+      - name: Log in to the registry that takes the releases
+        if: env.TO
         env:
+          REGISTRY_USERNAME: ${{ vars.RELEASE_REGISTRY_USERNAME || github.actor }}
+          REGISTRY_PASSWORD: ${{ secrets.RELEASE_REGISTRY_PASSWORD || (startsWith(env.TO, 'ghcr.io/') && github.token) || '' }}
+          REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+        run: drydock ci-login --repo="$TO" --check
+      - name: Move the release tags
+        id: promote
+        env:
+          DRYDOCK_SCAN: ${{ vars.DRYDOCK_SCAN }}
+          DRYDOCK_SEVERITY: ${{ vars.DRYDOCK_SEVERITY }}
+          DRYDOCK_ALLOW_LIST: ${{ vars.DRYDOCK_ALLOW_LIST }}
           NAME: ${{ fromJSON(inputs.plan).release_name }}
           REASON: ${{ inputs.reason }}
           COSIGN_KEY: ${{ secrets.COSIGN_KEY }}
           COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
-        run: drydock promote --image="$IMAGE" --tag="$NAME" --reason="$REASON"
+        run: drydock promote --image="$IMAGE" --to-repo="$TO" --tag="$NAME" --reason="$REASON" --json | drydock ci-output
       - name: Verify the release
-        run: drydock verify --image="$IMAGE" --released
+        env:
+          RELEASE: ${{ steps.promote.outputs.reference }}
+        run: drydock verify --image="$RELEASE" --released

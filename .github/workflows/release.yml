@@ -12,6 +12,9 @@ on:
       repository:
         description: Where to push. Default is the variable DRYDOCK_REPO, or this repository's name on ghcr.io.
         type: string
+      release-repository:
+        description: Copy releases to this repository. Default is the variable DRYDOCK_RELEASE_REPO, or no copy.
+        type: string
       vllm-repo:
         description: Build vLLM from this git repository.
         type: string
@@ -48,6 +51,8 @@ on:
         description: Reads gated models.
       REGISTRY_PASSWORD:
         description: For a registry other than ghcr.io, with the variable REGISTRY_USERNAME.
+      RELEASE_REGISTRY_PASSWORD:
+        description: For the release repository's registry, with the variable RELEASE_REGISTRY_USERNAME.
       COSIGN_KEY:
         description: The private key that signs evidence and releases.
       COSIGN_PASSWORD:
@@ -66,6 +71,13 @@ jobs:
     timeout-minutes: 10
     permissions:
       contents: read
+      id-token: write # OIDC for the registry
+      packages: write # only to prove that the later jobs can push
+    env:
+      REPO: ${{ inputs.repository || vars.DRYDOCK_REPO }}
+      TO: ${{ inputs.release-repository || vars.DRYDOCK_RELEASE_REPO }}
+      # A version tag has no inputs, and releases.
+      RELEASING: ${{ toJSON(inputs.release) != 'false' || '' }}
     outputs:
       targets: ${{ steps.plan.outputs.targets }}
     steps:
@@ -89,7 +101,9 @@ jobs:
         id: plan
         env:
           TARGETS: ${{ inputs.targets || vars.DRYDOCK_TARGETS || 'all' }}
-          REPO: ${{ inputs.repository || vars.DRYDOCK_REPO }}
+          DRYDOCK_SCAN: ${{ env.RELEASING && vars.DRYDOCK_SCAN }}
+          DRYDOCK_SEVERITY: ${{ vars.DRYDOCK_SEVERITY }}
+          DRYDOCK_ALLOW_LIST: ${{ vars.DRYDOCK_ALLOW_LIST }}
           VLLM_REPO: ${{ inputs.vllm-repo }}
           VLLM_REF: ${{ inputs.vllm-ref }}
           WHEEL_RUN: ${{ inputs.wheel-run }}
@@ -101,6 +115,33 @@ jobs:
           --vllm-repo="$VLLM_REPO" --vllm-ref="$VLLM_REF" --wheel-run="$WHEEL_RUN"
           --build-runner="$BUILD_RUNNER" --smoke-runner="$SMOKE_RUNNER" --timeout-minutes="$MINUTES"
           --json | drydock ci-output
+      - if: vars.REGISTRY_AWS_ROLE
+        uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
+        with:
+          role-to-assume: ${{ vars.REGISTRY_AWS_ROLE }}
+          aws-region: ${{ vars.REGISTRY_AWS_REGION }}
+      - if: vars.REGISTRY_GOOGLE_PROVIDER
+        uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
+        with:
+          workload_identity_provider: ${{ vars.REGISTRY_GOOGLE_PROVIDER }}
+          service_account: ${{ vars.REGISTRY_GOOGLE_SERVICE_ACCOUNT }}
+      - name: Prove that the candidates can be pushed
+        env:
+          REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME || github.actor }}
+          REGISTRY_PASSWORD: >-
+            ${{ secrets.REGISTRY_PASSWORD || ((!env.REPO || startsWith(env.REPO, 'ghcr.io/')) && github.token) || '' }}
+          REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+        # With no credentials and no release to make, this runner never needs the registry.
+        run: >-
+          NEEDED="${REGISTRY_PASSWORD:+yes}$REGISTRY_OIDC$RELEASING";
+          drydock ci-login --repo="$REPO" ${NEEDED:+--check}
+      - name: Log in to the registry that takes the releases
+        if: env.TO && env.RELEASING
+        env:
+          REGISTRY_USERNAME: ${{ vars.RELEASE_REGISTRY_USERNAME || github.actor }}
+          REGISTRY_PASSWORD: ${{ secrets.RELEASE_REGISTRY_PASSWORD || (startsWith(env.TO, 'ghcr.io/') && github.token) || '' }}
+          REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+        run: drydock ci-login --repo="$TO" --check
 
   target:
     name: ${{ matrix.plan.target }}
@@ -117,7 +158,7 @@ jobs:
     permissions:
       actions: read # an earlier run's wheels
       contents: read
-      id-token: write # keyless signatures
+      id-token: write # keyless signatures, and OIDC for the registry
       packages: write # ghcr.io
     uses: ./.github/workflows/release-target.yml # zizmor: ignore[self-repository] actionlint refuses the $/ form
     with:
@@ -125,11 +166,12 @@ jobs:
       vllm-repo: ${{ inputs.vllm-repo }}
       vllm-ref: ${{ inputs.vllm-ref }}
       source-network: ${{ inputs.source-network == true }}
-      # A version tag has no inputs, and releases.
       release: ${{ toJSON(inputs.release) != 'false' }}
       reason: ${{ inputs.reason }}
+      release-repository: ${{ inputs.release-repository || vars.DRYDOCK_RELEASE_REPO }}
     secrets:
       HF_TOKEN: ${{ secrets.HF_TOKEN }}
       REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
+      RELEASE_REGISTRY_PASSWORD: ${{ secrets.RELEASE_REGISTRY_PASSWORD }}
       COSIGN_KEY: ${{ secrets.COSIGN_KEY }}
       COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}

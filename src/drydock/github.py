@@ -11,8 +11,13 @@ from pathlib import Path
 
 from drydock.errors import InputError
 from drydock.oci.reference import Repository
+from drydock.oci.registry import Remote
+from drydock.oci.registry.job_credentials import write_job_config
+from drydock.oci.registry.known import known_registry
 from drydock.project.target import Target
+from drydock.publish.scan import ScanOptions
 from drydock.settings import Settings
+from drydock.util import process
 from drydock.workspace import Workspace
 
 BUILD_RUNNER = "self-hosted,build"
@@ -59,6 +64,8 @@ def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan
     if not re.fullmatch(r"[1-9][0-9]{0,3}", minutes) or int(minutes) > _LONGEST_JOB_MINUTES:
         raise InputError(f"The timeout {minutes!r} is not a number of minutes from 1 to {_LONGEST_JOB_MINUTES}.")
 
+    ScanOptions.from_flags(ws.settings)  # Promote runs on the same kind of runner, hours from now.
+
     plans = []
     for target in ws.project.targets(selection):
         recipes = [ws.project.recipe(name).name for name in target.recipes]
@@ -83,16 +90,28 @@ def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan
 
 def log_in(settings: Settings, repo: str) -> Path | None:
     """Store credentials for this job alone. `docker login` needs Docker, and shares its file with other jobs."""
-    host = _repository(settings, repo).host
-    if not (password := os.environ.get("REGISTRY_PASSWORD")):
+    repository, auth, helper = _repository(settings, repo), "", ""
+    if password := os.environ.get("REGISTRY_PASSWORD"):
+        auth = base64.b64encode(f"{_variable('REGISTRY_USERNAME')}:{password}".encode()).decode()
+    elif os.environ.get("REGISTRY_OIDC") and (helper := known_registry(repository).credential_helper):
+        # A helper turns the job's cloud identity into a password, and into a new one when that expires.
+        process.require(f"docker-credential-{helper}", "Logging in through OIDC needs it. Install it on this runner.")
+    else:
         return None
-    auth = base64.b64encode(f"{_variable('REGISTRY_USERNAME')}:{password}".encode()).decode()
     # The runner empties this folder when the job ends.
-    handle, path = tempfile.mkstemp(".json", "registry-", _variable("RUNNER_TEMP"))
-    with os.fdopen(handle, "w") as file:
-        json.dump({"auths": {host: {"auth": auth}}}, file)
-    _append("GITHUB_ENV", {"REGISTRY_AUTH_FILE": path})
-    return Path(path)
+    folder = Path(tempfile.mkdtemp(prefix="registry-", dir=_variable("RUNNER_TEMP")))
+    variables = write_job_config(folder, repository.host, auth=auth, helper=helper)
+    if helper:
+        variables["AWS_ECR_CACHE_DIR"] = str(folder)  # Or ecr-login would leave its password in the runner's home.
+    _append("GITHUB_ENV", variables)
+    os.environ.update(variables)
+    return Path(variables["REGISTRY_AUTH_FILE"])
+
+
+def require_push(ws: Workspace, repo: str) -> Repository:
+    with Remote(_repository(ws.settings, repo), ws.settings, ws.report, write=True) as remote:
+        remote.require_push()
+    return remote.repository
 
 
 def set_outputs(text: str) -> dict[str, str]:

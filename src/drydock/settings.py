@@ -175,9 +175,10 @@ WORKFLOW_VARIABLES = {
     "DRYDOCK_REQUIREMENT": "What pip installs drydock from.",
     "DRYDOCK_CONSTRAINTS": "A file in the project that pins drydock's dependencies.",
     "DRYDOCK_TARGETS": "The targets to release, as a name or a comma list; by default, `all`.",
+    "DRYDOCK_RELEASE_REPO": "The repository that releases are copied to, if it is not the candidates' own.",
     "DRYDOCK_BUILD_RUNNER": "The labels of the runners that build, which are `self-hosted,build` by default.",
     "DRYDOCK_SMOKE_RUNNER": "The labels of the runners that smoke, or `none`; by default, `self-hosted,{hardware}`.",
     "DRYDOCK_CONTROL_RUNNER": "The label of the runner that plans and promotes, which is `ubuntu-latest` by default.",
-    "DRYDOCK_TIMEOUT_MINUTES": "How long each wheel, image and smoke job may take, which is 360 minutes by default.",
+    "DRYDOCK_TIMEOUT_MINUTES": "How long each job after the plan may take, which is 360 minutes by default.",
 }
 """The GitHub repository variables that the shipped workflows read."""

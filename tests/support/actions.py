@@ -20,6 +20,7 @@ import yaml
 from tests.support import ROOT
 
 WORKFLOWS = ROOT / ".github" / "workflows"
+CLOUD_LOGINS = ("aws-actions/configure-aws-credentials", "google-github-actions/auth")
 
 
 def load(name):
@@ -97,8 +98,8 @@ def holds(condition, context, so_far_good):
 
 
 def read_commands(path):
-    pairs = re.findall(r"^([\w-]+)<<(\w+)\n(.*?)\n\2$", path.read_text(), re.MULTILINE | re.DOTALL)
-    return {name: value for name, _, value in pairs}
+    found = re.findall(r"^([\w-]+)(?:<<(\w+)\n(.*?)\n\2|=([^\n]*))$", path.read_text(), re.MULTILINE | re.DOTALL)
+    return {name: block or line for name, _, block, line in found}
 
 
 @dataclass
@@ -176,7 +177,7 @@ class Run:
         for name in ("work", "temp"):
             (home / name).mkdir()
         context = context | {"workspace": home / "work", "runner": {"temp": str(home / "temp")}, "steps": {}}
-        context["env"] = context["env"] | fill(spec.get("env", {}), context)
+        context["env"] = context["env"] | {k: text(v) for k, v in fill(spec.get("env", {}), context).items()}
         for step in spec["steps"]:
             if holds(step.get("if"), context, job.result == "success"):
                 run = self._action if "uses" in step else self._command
@@ -219,6 +220,6 @@ class Run:
             case "actions/download-artifact":
                 return artifact.exists() and shutil.copytree(artifact, options["path"])
             case name:
-                assert name in ("astral-sh/setup-uv", "sigstore/cosign-installer")
+                assert name in ("astral-sh/setup-uv", "sigstore/cosign-installer", *CLOUD_LOGINS)
                 job.log += f"Would run {name}.\n"
         return True

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+import pytest
+
 from drydock import build_records
 from drydock.attachments import documents
 from drydock.errors import CheckError, InputError
@@ -77,8 +79,9 @@ def has_earned_release(image, runs):
 class Team:
     """Two hosts, one channel and one repository."""
 
-    def __init__(self, seed, folder, cache, settings, registry, tally):
+    def __init__(self, seed, folder, cache, settings, registry, tally, answers):
         self.random, self.tally = random.Random(seed), tally
+        self.answers = answers
         self.kind = KINDS[seed % len(KINDS)]
         self.hosts = [Workspace(Project(folder / name), cache, settings=settings) for name in "ab"]
         self.stranger = Workspace(Project(folder / "nobody"), cache, settings=settings)
@@ -94,13 +97,13 @@ class Team:
         host, images = self.random.randrange(2), self.images.values()
         present = [image for image in images if image.present]
         choices = [
-            ("build", 7, [None]),
+            ("build", 5, [None]),
             ("smoke", 30, [image for image in images if host in image.built_on or image.present]),
-            ("push", 15, [image for image in images if host in image.built_on and image.known[host]]),
+            ("push", 10, [image for image in images if host in image.built_on and image.known[host]]),
             ("promote", 25, present),
-            ("rollback", 9, present),
-            ("clean_up", 4, present),
-            ("verify", 10, present),
+            ("rollback", 10, present),
+            ("clean_up", 3, present),
+            ("verify", 15, present),
         ]
         ((name, _, suitable),) = self.random.choices(choices, [weight * bool(some) for _, weight, some in choices])
         image = self.random.choice(suitable)
@@ -150,7 +153,7 @@ class Team:
         self.log[-1] += f": {run[:4]}"
         build_records.record_smoke(ws, result)
         image.known[host].append(run)
-        if image.present and chance() < 0.4:
+        if image.present and chance() < 0.25:
             self.log[-1] += " --attach"
             self._command(image, [run], lambda: attach_smoke(ws, f"{self.repo}@{image.digest}", result))
 
@@ -269,7 +272,7 @@ class Team:
     def _delete(self, digest):
         self.log[-1] += f": {digest[7:19]}"
         with self.remote._http.request("DELETE", self.remote._http.url(f"manifests/{digest}"), (202,)):
-            pass
+            self.answers.clear()
 
     def _command(self, image, runs, action, sure=True):
         """Runs a command that attaches `runs`, and may stop it. Gives its outcome and the tags that it wrote."""
@@ -323,15 +326,50 @@ def _stopping(count):
         Remote.put_manifest = real
 
 
+@contextmanager
+def _asking_once():
+    """Every write goes to the registry. A read goes there once, until a write or a deletion could change its answer."""
+    answers, put_manifest, upload = {}, Remote.put_manifest, Remote.upload
+
+    def remembered(name):
+        real = getattr(Remote, name)
+
+        def read(remote, *arguments):
+            if (key := (name, *arguments)) not in answers:
+                answers[key] = real(remote, *arguments)
+            return answers[key]
+
+        return read
+
+    def forgetful_put(remote, manifest, tag=None):
+        put_manifest(remote, manifest, tag)
+        for key in [("tags",), ("resolve", tag), ("manifest", tag)] if tag else []:
+            answers.pop(key, None)
+        answers["resolve", manifest.digest], answers["manifest", manifest.digest] = manifest.digest, manifest
+
+    def forgetful_upload(remote, digest, *arguments):
+        upload(remote, digest, *arguments)
+        answers["_has_blob", digest] = True
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("resolve", "manifest", "blob", "_has_blob", "tags"):
+            patch.setattr(Remote, name, remembered(name))
+        patch.setattr(Remote, "referrers", lambda *_: None)  # This registry has no such API.
+        patch.setattr(Remote, "put_manifest", forgetful_put)
+        patch.setattr(Remote, "upload", forgetful_upload)
+        yield answers
+
+
 def run_teams(ws, folder, registry, steps, seed=0, steps_each=80):
     """Gives how often each thing happened. A failure shows the seed and the steps that led to it."""
-    tally = Counter()
+    tally, settings = Counter(), ws.settings.with_flags(plain_http=registry)
     for each in range(seed, seed + steps // steps_each):
-        team = Team(each, folder / str(each), ws.cache, ws.settings, registry, tally)
-        with team.remote:
+        with _asking_once() as answers:
+            team = Team(each, folder / str(each), ws.cache, settings, registry, tally, answers)
             try:
-                for _ in range(steps_each):
-                    team.step()
+                with team.remote:
+                    for _ in range(steps_each):
+                        team.step()
             except Exception as error:
                 error.add_note("\n".join([f"seed {each}:", *team.log]))
                 raise

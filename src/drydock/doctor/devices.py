@@ -17,6 +17,11 @@ from drydock.schema import Family
 
 _COMPATIBILITY = "VLLM_ENABLE_CUDA_COMPATIBILITY"
 _GENERATE_CDI = "Run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, from the NVIDIA Container Toolkit."
+_NEW_CDI, _PODMAN_READS_NEW_CDI = (0, 7), (5, 1)  # NVIDIA/nvidia-container-toolkit#1860
+_GENERATE_OLD_CDI = (
+    "Upgrade to podman 5.1, or run `sudo nvidia-ctk cdi generate --feature-flag=no-additional-gids-for-device-nodes "
+    "--output=/etc/cdi/nvidia.yaml`."
+)
 _TPU_SHARED = Path("/dev/vfio/vfio")
 
 
@@ -76,7 +81,11 @@ def check_gpu_runtime(host: Host, engine: Engine, devices: Sequence[Accelerator]
             return Check(name=name, status="pass", detail="Docker has the NVIDIA Container Toolkit.")
         detail, fix = "Docker has no NVIDIA runtime.", "Install the NVIDIA Container Toolkit, and restart Docker."
         return Check(name=name, status="warn" if host.cdi_specs(kind) else "fail", detail=detail, fix=fix)
-    specs = host.cdi_specs(kind)
+    found = host.cdi_specs(kind)
+    specs = [spec for spec in found if spec.version < _NEW_CDI or engine.release >= _PODMAN_READS_NEW_CDI]
+    if found and not specs:
+        detail = f"podman {engine.version} can't read {found[0].path}, which uses version 0.7 of CDI or a later one."
+        return Check(name=name, status="fail", detail=detail, fix=_GENERATE_OLD_CDI)
     if absent := [f"{kind}={d.index}" for d in devices if not any(str(d.index) in spec.names for spec in specs)]:
         detail = f"No CDI file in /etc/cdi or /var/run/cdi names {', '.join(absent)}."
         return Check(name=name, status="fail", detail=detail, fix=_GENERATE_CDI)

@@ -18,6 +18,7 @@ class CdiSpec:
     names: set[str]
     missing: list[str]
     """The files that it would mount and that are gone, as after a driver upgrade."""
+    version: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class Host:
                 if spec["kind"] == kind:
                     mounts = [mount["hostPath"] for mount in (spec.get("containerEdits") or {}).get("mounts") or []]
                     missing = [mount for mount in mounts if not self._at(Path(mount)).exists()]
-                    specs.append(CdiSpec(path, {str(device["name"]) for device in spec["devices"]}, missing))
+                    version = tuple(map(int, re.findall(r"\d+", str(spec.get("cdiVersion")))))
+                    specs.append(CdiSpec(path, {str(device["name"]) for device in spec["devices"]}, missing, version))
             except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError):
                 continue  # the engine skips a broken file too
         return specs

@@ -77,6 +77,8 @@ def release(ws: Workspace, selection: str, options: ReleaseOptions) -> list[Targ
     for each in dict.fromkeys([repository, Repository.parse(options.promoting.to or str(repository))]):
         with Remote(each, ws.settings, ws.report, write=True) as remote:
             remote.resolve("latest")
+            if not options.dry_run:
+                remote.require_push()
     return [_Run(ws, target, repository, options, TargetRelease(target.name)).finish() for target in targets]
 
 

@@ -155,7 +155,7 @@ class Web:
                 status = response.status_code
                 said = f"{status} {response.reason_phrase}".strip()
                 if is_transient(status):
-                    raise TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
+                    raise TransientError.answered(said, response)
                 if status >= 300 and status != 416:
                     kind = NotFoundError if status in (404, 410) else RefusedError
                     fix = f"It may need credentials. {self.site.credentials_fix}" if status in (401, 403) else ""

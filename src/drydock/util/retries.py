@@ -1,6 +1,7 @@
 """Which network failures are worth another try, and how many."""
 
 import random
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from drydock.errors import HostError
 from drydock.settings import Settings
 
 _FIRST_PAUSE = 1.0
+_TIMEOUTS_WHEN_ASKED = 5  # By default that covers one of the Hub's five-minute windows.
 
 T = TypeVar("T")
 
@@ -28,6 +30,12 @@ class TransientError(Exception):
     def __init__(self, reason: str, retry_after: str = "") -> None:
         super().__init__(reason)
         self.pause = float(retry_after) if retry_after.isdecimal() else None
+
+    @classmethod
+    def answered(cls, said: object, response: httpx2.Response) -> Self:
+        """The Hub gives its wait only in `RateLimit`, as in `"api";r=0;t=55`."""
+        spent = re.search(r"\br=0\s*;\s*t=(\d+)", response.headers.get("RateLimit", ""))
+        return cls(f"it answered {said}", response.headers.get("Retry-After", spent[1] if spent else ""))
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,9 @@ class RetryPolicy:
                     raise HostError(f"{problem} Gave up after {attempt} attempts.", fix) from None
                 asked = error.pause if isinstance(error, TransientError) else None
                 pause = _FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1) if asked is None else asked
-                warn(f"{problem} Trying again.")
-                time.sleep(min(pause, self.seconds))
+                pause = min(pause, self.seconds * (1 if asked is None else _TIMEOUTS_WHEN_ASKED))
+                warn(f"{problem} Trying again{f' in {pause:.0f} s' if pause >= 10 else ''}.")
+                time.sleep(pause)
                 attempt += 1
 
 

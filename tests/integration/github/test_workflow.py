@@ -88,7 +88,25 @@ def test_a_tag_releases_and_a_later_run_reuses_its_wheel(new_run, repo, tiny):
 
     reason = 'it\'s "$(touch pwned)" `id`; ${{ x }}'
     inputs = {"targets": "own", "wheel-run": "1001", "smoke-runner": "none", "release": True, "reason": reason}
-    again = new_run(id=1002).start(inputs)
+    again = new_run(id=1002).start(inputs | {"release-repository": f"{repo}-released"})
     assert again.results("own") == [("image", "success"), ("promote", "success")], again.log
     assert candidate(again) == candidate(run)
-    assert tiny.json("promote", "--image", f"{repo}:own", "--dry-run", "--reason", reason)["record"]["reason"] == reason
+    assert (
+        tiny.json("promote", "--image", f"{repo}-released:own", "--dry-run", "--reason", reason)["record"]["reason"]
+        == reason
+    )
+
+
+@pytest.mark.parametrize("password", ["wrong", ""])
+def test_credentials_that_cannot_push_stop_the_run_at_its_first_job(drydock, repo, tmp_path, password):
+    drydock.write("images/tiny/target.toml", TARGET)
+    repos.commit(drydock.folder, {})
+    variables = {"DRYDOCK_REQUIREMENT": "vllm-drydock", "DRYDOCK_REPO": repo}
+    env = {"DOCKER_CONFIG": tmp_path / "nothing"}
+    (job,) = (
+        Run(drydock.folder, tmp_path, variables=variables, secrets={"REGISTRY_PASSWORD": password}, env=env)
+        .start()
+        .jobs
+    )
+    assert (job.name, job.result) == ("plan", "failure")
+    assert f"{repo} refused" in job.log

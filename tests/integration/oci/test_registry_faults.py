@@ -1,4 +1,5 @@
 import signal
+from functools import partial
 
 import pytest
 
@@ -144,7 +145,8 @@ def test_a_promote_and_a_rollback_can_stop_at_any_write(ws, repo, proxy, monkeyp
         return rule.hits
 
     for writes in range(10):
-        stopped = stopped_then_finished(lambda: promote(ws, reference, PromoteOptions()), writes)
+        again = PromoteOptions(reason=f"round {writes}")
+        stopped = stopped_then_finished(partial(promote, ws, reference, again), writes)
         assert pointed(repo, *MOVING) == [digest_of(reference)] * 2
         stopped += stopped_then_finished(lambda: rollback(ws, "gpu", RollbackOptions(repo)), writes)
         assert pointed(repo, *MOVING) == [old] * 2

@@ -10,10 +10,13 @@ from pathlib import Path
 import pytest
 
 from drydock import github
-from drydock.errors import InputError
+from drydock.errors import HostError, InputError
 from drydock.github import PlanOptions
+from drydock.oci.reference import Repository
+from drydock.oci.registry.credentials import find_credentials
 from tests.support import ROOT, repos
 from tests.support.actions import WORKFLOWS, Run, fill, load, read_commands
+from tests.support.candidates import program
 
 ZIZMOR = [Path(sys.executable).with_name("zizmor"), "--offline"]
 TARGET = 'format = 1\nas_of = 2026-04-25\naccelerator = "{}"\n{}\n'
@@ -137,15 +140,62 @@ def test_a_value_cannot_set_another_output(tmp_path, monkeypatch):
             github.set_outputs(wrong)
 
 
-def test_the_login_is_private_and_is_left_out_without_a_password(ws, tmp_path, monkeypatch):
-    for name, value in {"RUNNER_TEMP": tmp_path, "GITHUB_ENV": tmp_path / "env", "REGISTRY_USERNAME": "ci"}.items():
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """A job's environment, on a runner whose Docker keeps a password in a store, and whose podman has another."""
+    docker = {"auths": {"base.test": {}, "ghcr.io": {}}, "credsStore": "vault", "currentContext": "gpu"}
+    repos.write(tmp_path / "docker", {"config.json": json.dumps(docker), "contexts/meta": ""})
+    repos.write(tmp_path, {"auth.json": json.dumps({"auths": {"other.test": {"auth": "YTpi"}}})})
+    variables = {"RUNNER_TEMP": tmp_path, "GITHUB_ENV": tmp_path / "env", "REGISTRY_USERNAME": "ci"}
+    variables |= {"DOCKER_CONFIG": tmp_path / "docker", "REGISTRY_AUTH_FILE": tmp_path / "auth.json"}
+    for name, value in (
+        variables | {"REGISTRY_PASSWORD": "", "AWS_ECR_CACHE_DIR": "", "XDG_CONFIG_HOME": tmp_path}
+    ).items():
         monkeypatch.setenv(name, str(value))
-    monkeypatch.delenv("REGISTRY_PASSWORD", raising=False)
+    return tmp_path
+
+
+def test_a_jobs_credentials_are_private_and_hide_none_of_the_runners(ws, job, monkeypatch):
     assert github.log_in(ws.settings, "ghcr.io/acme/vllm") is None
     monkeypatch.setenv("REGISTRY_PASSWORD", "planted")
     stored = github.log_in(ws.settings, "ghcr.io/acme/vllm")
-    assert read_commands(tmp_path / "env") == {"REGISTRY_AUTH_FILE": str(stored)}
+    assert read_commands(job / "env") == {"REGISTRY_AUTH_FILE": str(stored), "DOCKER_CONFIG": str(stored.parent)}
     assert stored.stat().st_mode & 0o077 == 0
+    config = json.loads(stored.read_text())
+    assert (config["credHelpers"], config["currentContext"]) == ({"base.test": "vault"}, "gpu")
+    assert (stored.parent / "contexts/meta").exists()
+    assert [find_credentials(Repository(host, "x")).secret for host in ("ghcr.io", "other.test")] == ["planted", "b"]
+
+
+@pytest.mark.parametrize(
+    ("host", "helper"), [("1.dkr.ecr.eu-west-1.amazonaws.com", "ecr-login"), ("us-docker.pkg.dev", "gcloud")]
+)
+def test_oidc_uses_the_clouds_credential_helper(ws, job, monkeypatch, host, helper):
+    monkeypatch.setenv("REGISTRY_OIDC", "a role")
+    monkeypatch.setenv("PATH", str(job / "bin"))
+    assert github.log_in(ws.settings, "quay.io/acme/vllm") is None
+    with pytest.raises(HostError, match=f"docker-credential-{helper} is not installed"):
+        github.log_in(ws.settings, f"{host}/vllm")
+    program(job / "bin", f"docker-credential-{helper}", "")
+    assert json.loads(github.log_in(ws.settings, f"{host}/vllm").read_text())["credHelpers"][host] == helper
+
+
+def test_a_missing_scanner_stops_the_plan(ws, project, monkeypatch):
+    monkeypatch.setenv("DRYDOCK_SCAN", "grype")
+    monkeypatch.setenv("PATH", "/nowhere")
+    with pytest.raises(HostError, match="grype is not installed"):
+        github.plan(ws, "all", PlanOptions())
+
+
+@pytest.mark.parametrize(
+    ("has", "status", "installs"), [("envsubst", 0, True), ("cosign", 0, False), ("neither", 1, False)]
+)
+def test_a_runner_without_envsubst_brings_its_own_cosign_or_is_told(tmp_path, has, status, installs):
+    (step,) = [step for step in load("release-target.yml")["jobs"]["image"]["steps"] if step.get("id") == "cosign"]
+    program(tmp_path / "bin", has, "")
+    env = {"PATH": tmp_path / "bin", "GITHUB_OUTPUT": tmp_path / "output"}
+    done = subprocess.run([shutil.which("bash"), "-ec", step["run"]], env=env, capture_output=True, text=True)
+    assert (done.returncode, (tmp_path / "output").exists(), "gettext" in done.stdout) == (status, installs, status)
 
 
 @pytest.mark.parametrize(("repo", "password"), [("ghcr.io/acme/x", "token"), ("ghcr.io.example/x", "")])

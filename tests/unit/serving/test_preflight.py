@@ -207,6 +207,14 @@ def test_engines(ws, root, engine, expected):
     assert troubles(doctor(ws, target(), devices.nvidia(root, cdi=ws.engine.name == "podman"))) == expected
 
 
+@pytest.mark.parametrize(("podman", "expected"), [("4.9.3", {"host-gpu-runtime": "fail"}), ("5.1.0", {})])
+def test_an_old_podman_cannot_read_a_new_cdi_file(ws, root, podman, expected):
+    path = devices.nvidia(root) / "etc/cdi/nvidia.yaml"
+    path.write_text(path.read_text().replace("0.5.0", "0.7.0"))
+    ws.engine = replace(ws.engine, version=podman)
+    assert troubles(doctor(ws, target(), root)) == expected
+
+
 def test_rocm_groups(ws, root, monkeypatch):
     rocm = target("rocm", ["gfx942"])
     assert troubles(doctor(ws, rocm, devices.amd(root))) == {}

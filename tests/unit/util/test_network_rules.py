@@ -13,7 +13,7 @@ from drydock.oci.registry import Remote
 from drydock.util import tls
 from drydock.util.download import Site, Web
 from drydock.util.resumable import Download
-from drydock.util.retries import TransientError
+from drydock.util.retries import RetryPolicy, TransientError
 from tests.support import repos
 
 CONTENT = b"0123456789"
@@ -108,3 +108,15 @@ def test_a_registry_uses_the_bundle_that_pip_was_given(ws, tmp_path, monkeypatch
     monkeypatch.setenv("PIP_CERT", str(tmp_path / "missing.pem"))
     with pytest.raises(HostError, match=r"Can't read certificates from .*missing\.pem"):
         Remote(Repository.parse("127.0.0.1:1/vllm"), ws.settings)
+
+
+def test_the_hubs_rate_limit_is_waited_out(monkeypatch):
+    monkeypatch.setattr("time.sleep", (pauses := []).append)
+    answers = [httpx2.Response(429, headers={"RateLimit": f'"api";r=0;t={seconds}'}) for seconds in (290, 9000)]
+
+    def ask():
+        if answers:
+            raise TransientError.answered(429, answers.pop(0))
+
+    RetryPolicy(attempts=5, seconds=60).retry(ask, "hub", "list", lambda _text: None)
+    assert pauses == [290, 300]

@@ -9,16 +9,18 @@ if TYPE_CHECKING:
     from drydock.workspace import Workspace
 
 
-@command("ci", uses_cache=False, repo=GITHUB_REPO)
-def ci_login(ws: Workspace, repo: str = "") -> Outcome:
+@command("ci", uses_cache=False, repo=GITHUB_REPO, check="Also prove that the job may push to the repository.")
+def ci_login(ws: Workspace, repo: str = "", check: bool = False) -> Outcome:
     """Log a GitHub Actions job in to a registry, with REGISTRY_USERNAME and REGISTRY_PASSWORD.
 
-    The login lasts as long as the job, and needs no engine. With no password, the runner's own logins apply.
+    The login lasts as long as the job, and needs no engine. With no password, REGISTRY_OIDC makes it use the
+    credential helper of ECR or Google. With neither, the runner's own logins apply.
 
-        drydock ci-login --repo ghcr.io/acme/vllm
+        drydock ci-login --repo ghcr.io/acme/vllm --check
     """
     from drydock import github
 
     stored = github.log_in(ws.settings, repo)
     text = "Stored the login for this job." if stored else "No password was given, so the runner's own logins apply."
-    return Outcome({"stored": bool(stored)}, [text])
+    proof = [f"The job may push to {github.require_push(ws, repo)}."] if check else []
+    return Outcome({"stored": bool(stored)}, [text, *proof])

@@ -32,7 +32,7 @@ class Credentials:
 
 def find_credentials(repository: Repository) -> Credentials | None:
     """The first credentials for this repository, in the order of containers-auth.json(5)."""
-    for path in _credential_files():
+    for path in credential_files():
         try:
             found = _credentials_in(json.loads(path.read_bytes().strip() or b"{}"), repository, path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
@@ -48,7 +48,7 @@ def find_credentials(repository: Repository) -> Credentials | None:
 
 def certificate_files(host: str) -> list[Path]:
     """What podman and Docker keep for a registry in `certs.d`."""
-    roots = (_config_home() / "containers", _docker_home(), Path("/etc/containers"), Path("/etc/docker"))
+    roots = (_config_home() / "containers", docker_home(), Path("/etc/containers"), Path("/etc/docker"))
     folders = [folder for root in roots if os.access(folder := root / "certs.d" / host, os.R_OK)]
     return [file for folder in folders for file in sorted(folder.iterdir())]
 
@@ -57,11 +57,11 @@ def _config_home() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
-def _docker_home() -> Path:
+def docker_home() -> Path:
     return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
 
 
-def _credential_files() -> Iterator[Path]:
+def credential_files() -> Iterator[Path]:
     if chosen := os.environ.get("REGISTRY_AUTH_FILE"):
         yield Path(chosen)
     elif runtime := os.environ.get("XDG_RUNTIME_DIR"):
@@ -69,7 +69,7 @@ def _credential_files() -> Iterator[Path]:
     else:
         yield Path(f"/run/containers/{os.getuid()}/auth.json")
     yield _config_home() / "containers" / "auth.json"
-    yield _docker_home() / "config.json"
+    yield docker_home() / "config.json"
 
 
 def _credentials_in(config: dict[str, Any], repository: Repository, path: Path) -> Credentials | None:

@@ -1,29 +1,18 @@
 """The largest layer that a registry takes. It would say so itself only after the upload."""
 
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
-
-from pydantic import ByteSize
 
 from drydock.errors import CheckError
 from drydock.oci.reference import Repository
-from drydock.schema import Document
+from drydock.oci.registry.known import known_registry
 from drydock.settings import Settings
-from drydock.util import files
 from drydock.util.progress import human_size
-
-
-class _Limits(Document):
-    layer_size: dict[str, ByteSize]
 
 
 def limit_for(repository: Repository, settings: Settings) -> int | None:
     if settings.layer_limit is not None:
         return settings.layer_limit or None
-    limits = files.load_data(_Limits, "registries.toml").layer_size
-    return next(
-        (size for hosts, size in limits.items() if fnmatchcase(repository.host.removesuffix(":443"), hosts)), None
-    )
+    return known_registry(repository).layer_size
 
 
 def check_layer_sizes(repository: Repository, settings: Settings, layers: Iterable[tuple[str, int]]) -> None:

@@ -10,12 +10,14 @@ The same tags cover for a registry whose API is slow to list what it has just be
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from drydock import oci
 from drydock.errors import CheckError, HostError
 from drydock.oci.reference import is_digest
 from drydock.oci.registry.remote import Manifest, Remote
+from drydock.oci.registry.session import ImmutableTagError
 from drydock.oci.registry.transfer import copy_image
 
 EMPTY = "application/vnd.oci.empty.v1+json"
@@ -114,7 +116,8 @@ def announce(remote: Remote, subject: str, manifests: Sequence[Manifest]) -> Non
     known = _types(by_api or [])
     wanted = [manifest for manifest in manifests if manifest.digest not in known]
     for manifest in wanted:
-        remote.point(_own_tag(subject, manifest.digest), manifest)
+        with suppress(ImmutableTagError):  # The tag holds the digest, so it names this manifest already.
+            remote.put_manifest(manifest, _own_tag(subject, manifest.digest))
     # Beside an API, any index is enough to send drydock to the tags, and its own tag may be immutable.
     if by_api is not None and (not wanted or _index(remote, subject)):
         return

@@ -1,9 +1,11 @@
 """One repository's manifests and blobs. Every call retries, and checks what it reads against its digest."""
 
+import hashlib
 import json
-import re
+import threading
+import time
 from collections.abc import Callable, Generator, Iterable
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from io import BufferedRandom
@@ -12,7 +14,7 @@ from typing import Self, TypeVar
 import httpx2
 
 from drydock import oci
-from drydock.errors import CheckError
+from drydock.errors import CheckError, HostError
 from drydock.oci.reference import Repository, is_digest
 from drydock.oci.registry.session import Session, read_body
 from drydock.settings import Settings
@@ -29,17 +31,15 @@ CHUNK = 1 << 20
 _ACCEPT = {"Accept": ", ".join((oci.MANIFEST, oci.INDEX, DOCKER_MANIFEST, DOCKER_INDEX))}
 _MAX_MANIFEST_BYTES = 4 << 20
 _MAX_PAGES = 1000
-_LET_TAGS_MOVE = (
-    "A release moves the tags TARGET, VERSION-TARGET and _releases.TARGET. "
-    "Exempt them from the registry's rule on immutable tags, and run this again."
-)
+_REDIRECTS = (301, 302, 303, 307, 308)
+_LONG_UPLOAD_SECONDS = 300
 
 T = TypeVar("T")
 Chunks = Generator[bytes, None, None]
 
 
-class ImmutableTagError(RefusedError):
-    """The registry lets this tag be written only once."""
+class CorruptBlobError(CheckError):
+    """What was to be uploaded does not have its digest."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,8 @@ class Remote:
         self.report = report or Reporter()
         self._retries = RetryPolicy.of(settings)
         self._http = Session(repository, settings, "pull,push" if write else "pull")
+        self._upload_lock = threading.Lock()
+        self._one_at_a_time = False
 
     def __enter__(self) -> Self:
         return self
@@ -100,7 +102,7 @@ class Remote:
                 response.read()
                 return None if response.status_code == 404 else response.headers.get("Docker-Content-Digest", "")
 
-        digest = self._retry(f"look up {name}", attempt)
+        digest = self._look_up(name, f"look up {name}", attempt)
         if digest is None or is_digest(digest):
             return digest
         return manifest.digest if (manifest := self.manifest(name)) else None
@@ -111,7 +113,7 @@ class Remote:
                 content = read_body(response, _MAX_MANIFEST_BYTES)
                 return None if response.status_code == 404 else self._parse(content, name, response)
 
-        return self._retry(f"read {name}", attempt)
+        return self._look_up(name, f"read {name}", attempt)
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
         name = tag or manifest.digest
@@ -123,13 +125,7 @@ class Remote:
             if (stored := response.headers.get("Docker-Content-Digest", manifest.digest)) != manifest.digest:
                 raise CheckError(f"{self.repository} changed the manifest {manifest.digest} into {stored}.")
 
-        try:
-            self._retry(f"write {name}", attempt)
-        except RefusedError as error:
-            # Quay answers 409, Harbor 412 and ECR 400, each of which can also mean something else.
-            if tag and error.status in (400, 409, 412) and re.search("immutab|TAG_INVALID", error.message, re.I):
-                raise ImmutableTagError(f"The tag {tag} is immutable. {error.message}", _LET_TAGS_MOVE) from None
-            raise
+        self._retry(f"write {name}", attempt)
 
     def point(self, tag: str, manifest: Manifest) -> None:
         """Make a tag name a manifest. Quay refuses to write an immutable tag even with the same bytes."""
@@ -138,17 +134,23 @@ class Remote:
 
     def referrers(self, subject: str) -> list[object] | None:
         """The entries that the referrers API lists, or None where there is no such API."""
-        return self.listing(f"referrers/{subject}", "manifests")
+        return self.listing(f"referrers/{subject}", "manifests", leave_host=False)
 
-    def listing(self, path: str, key: str) -> list[object] | None:
+    def listing(self, path: str, key: str, *, leave_host: bool = True) -> list[object] | None:
         """Every page of a list, or None where the registry has no such list."""
 
         def attempt() -> list[object] | None:
             url, items = self._http.url(path), list[object]()
-            for page in range(_MAX_PAGES):
+            for _ in range(_MAX_PAGES):
                 # The specification says 404, but registries older than the referrers API differ.
-                with self._http.request("GET", url, (200,) if page else (200, 400, 404, 405, 406)) as response:
+                expected = (200, *_REDIRECTS, *(() if items else (400, 404, 405, 406)))
+                with self._http.request("GET", url, expected, redirects=leave_host) as response:
                     content = read_body(response, MAX_JSON_BYTES)
+                if response.status_code in _REDIRECTS:
+                    url = response.url.join(response.headers.get("Location", ""))
+                    if self._http.is_registry(url) or items:
+                        continue
+                    return None  # GHCR, which has no referrers API, has sent such requests to a web page.
                 if response.status_code != 200:
                     return None
                 try:
@@ -185,7 +187,7 @@ class Remote:
         return content
 
     def chunks(self, digest: str) -> Chunks:
-        """One unchecked attempt at a blob, for an `upload` whose registry checks it."""
+        """One unchecked attempt at a blob, for an `upload`, which checks it."""
         with self._http.request("GET", self._http.url(f"blobs/{digest}"), (200,)) as response:
             yield from response.iter_bytes()
 
@@ -214,35 +216,67 @@ class Remote:
         if mount:
             self._http.also_read(mount)
 
-        def counted(chunks: Iterable[bytes]) -> Chunks:
-            position = 0
-            for chunk in chunks:
-                yield chunk
-                moved(position := position + len(chunk))
-
         def attempt() -> None:
             # Asked on each attempt: an upload whose answer was lost may have arrived.
             if self._has_blob(digest):
                 return
-            start = self._http.url("blobs/uploads/")
-            start = start.copy_merge_params({"mount": digest, "from": mount.path}) if mount else start
-            with self._http.request("POST", start, (201, 202), content=b"") as response:
-                response.read()
-            if response.status_code == 201:
+            query = {"mount": digest, "from": mount.path} if mount else {}
+            if not (place := self._start_upload(query)):
                 return
-            place = response.url.join(response.headers.get("Location", ""))
             # The registry's own query may be signed, so it stays as it was written.
             url = place.copy_with(query=b"&".join(filter(None, [place.query, f"digest={digest}".encode()])))
             headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
             with (
                 closing(read()) as chunks,
-                self._http.request("PUT", url, (201, 204, 404), headers, counted(chunks)) as response,
+                self._http.request("PUT", url, (201, 204, 404), headers, _checked(chunks, digest, moved)) as response,
             ):
                 response.read()
             if response.status_code == 404:
                 raise TransientError("it forgot the upload")
 
-        self._retry(f"upload {oci.short(digest)}", attempt)
+        def paced() -> None:
+            """GHCR ends an upload after ten minutes. Alone, a layer gets the whole line."""
+            with self._upload_lock if self._one_at_a_time else nullcontext():
+                started = time.monotonic()
+                try:
+                    attempt()
+                except (TransientError, httpx2.RequestError):
+                    if not self._one_at_a_time and time.monotonic() - started >= _LONG_UPLOAD_SECONDS:
+                        self._one_at_a_time = True
+                        self.report.warn("A long upload was cut off, so the layers now go one at a time.")
+                    raise
+
+        self._retry(f"upload {oci.short(digest)}", paced)
+
+    def require_push(self) -> None:
+        """Begin an upload and cancel it, which proves the right to push and leaves nothing behind."""
+        place = self._retry("begin an upload", lambda: self._start_upload({}))
+        with suppress(HostError, TransientError, httpx2.RequestError):  # The registry also forgets it by itself.
+            if place:
+                with self._http.request("DELETE", place, (204,)):
+                    pass
+
+    def _start_upload(self, query: dict[str, str]) -> httpx2.URL | None:
+        """Where to send the blob, or None if it was mounted."""
+        url = self._http.url("blobs/uploads/")
+        with self._http.request("POST", url.copy_merge_params(query), (201, 202), content=b"") as response:
+            response.read()
+        return None if response.status_code == 201 else response.url.join(response.headers.get("Location", ""))
+
+    def _look_up(self, name: str, what: str, attempt: Callable[[], T | None]) -> T | None:
+        try:
+            return self._retry(what, attempt)
+        except RefusedError as error:
+            # An Artifactory virtual repository may answer 403 for what it lacks. Its list of tags tells which it meant.
+            if error.status != 403 or not self._lacks(name):
+                raise
+            return None
+
+    def _lacks(self, name: str) -> bool:
+        try:
+            return name not in self.tags()
+        except HostError:
+            return False
 
     def _has_blob(self, digest: str) -> bool:
         with self._http.request("HEAD", self._http.url(f"blobs/{digest}"), (200, 404)) as response:
@@ -268,3 +302,16 @@ class Remote:
 
     def _retry(self, what: str, action: Callable[[], T]) -> T:
         return self._retries.retry(action, str(self.repository), what, self.report.warn)
+
+
+def _checked(chunks: Iterable[bytes], digest: str, moved: Position) -> Chunks:
+    """Holds the last chunk back until the hash is known: JFrog stores a wrong blob, and GHCR asks for it again."""
+    hasher, held, position = hashlib.sha256(), b"", 0
+    for chunk in chunks:
+        if held:
+            yield held
+            moved(position := position + len(held))
+        hasher.update(held := chunk)
+    if (found := f"sha256:{hasher.hexdigest()}") != digest:
+        raise CorruptBlobError(f"The blob {digest} is corrupt: it hashes to {found}.")
+    yield held

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import httpx2
@@ -15,6 +16,7 @@ from drydock import __version__
 from drydock.errors import HostError
 from drydock.oci.reference import DOCKER_HUB, Repository, is_loopback
 from drydock.oci.registry import credentials
+from drydock.oci.registry.known import known_refusal, known_registry
 from drydock.settings import Settings
 from drydock.util import tls
 from drydock.util.retries import RefusedError, TransientError, describe, is_transient
@@ -22,6 +24,10 @@ from drydock.util.retries import RefusedError, TransientError, describe, is_tran
 _SMALL_BODY = 1 << 20
 # A registry may be silent for minutes while it moves a large upload into its own storage.
 _COMMIT_BYTES_PER_SECOND = 10 << 20
+
+
+class ImmutableTagError(RefusedError):
+    """The registry lets this tag be written only once."""
 
 
 class Session:
@@ -40,6 +46,8 @@ class Session:
             timeout=settings.network_timeout,
             headers={"User-Agent": f"drydock/{__version__}", "Accept-Encoding": "identity"},
             max_redirects=5,
+            # Harbor sets a session cookie, and refuses any write that returns it without a CSRF token.
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
         )
 
     def close(self) -> None:
@@ -64,6 +72,8 @@ class Session:
         expect: Container[int],
         headers: Mapping[str, str] | None = None,
         content: bytes | Iterable[bytes] | None = None,
+        *,
+        redirects: bool = True,
     ) -> Iterator[httpx2.Response]:
         """A response whose body is not read yet. Any status outside `expect` is raised."""
         streamed = not isinstance(content, bytes | None)
@@ -73,21 +83,23 @@ class Session:
         for last in (False, True):
             sent = self._authorization
             # httpx2 also drops the header when a redirect leaves the registry for its storage.
-            signed = {"Authorization": sent} if sent and self._is_registry(url) else {}
+            signed = {"Authorization": sent} if sent and self.is_registry(url) else {}
             request = self._client.build_request(
                 method, url, headers={**(headers or {}), **signed}, content=content, timeout=timeout
             )
-            with closing(self._client.send(request, stream=True, follow_redirects=not streamed)) as response:
+            with closing(
+                self._client.send(request, stream=True, follow_redirects=redirects and not streamed)
+            ) as response:
                 if response.status_code in expect:
                     yield response
                     return
-                if last or response.status_code != 401 or not self._is_registry(response.url):
+                if last or response.status_code != 401 or not self.is_registry(response.url):
                     raise self._failure(response)
                 self._answer(response, sent)
             if streamed:
                 raise TransientError("the credentials expired during an upload", retry_after="0")
 
-    def _is_registry(self, url: httpx2.URL) -> bool:
+    def is_registry(self, url: httpx2.URL) -> bool:
         return self._origin is not None and (url.scheme, url.netloc) == (self._origin.scheme, self._origin.netloc)
 
     def _find_origin(self) -> httpx2.URL:
@@ -120,6 +132,8 @@ class Session:
         with self._lock:
             if self._authorization != sent:
                 return  # Another thread has answered already.
+            # Asked for anew, since a helper's token may have expired during a long push.
+            vars(self).pop("_credentials", None)
             if scheme == "bearer" and "realm" in parameters:
                 self._authorization = f"Bearer {self._token(parameters)}"
             elif scheme == "basic" and self._credentials:
@@ -129,7 +143,7 @@ class Session:
 
     def _token(self, challenge: dict[str, str]) -> str:
         realm, stored = httpx2.URL(challenge["realm"]), self._credentials
-        if stored and realm.scheme != "https" and not (is_loopback(realm.host) or self._is_registry(realm)):
+        if stored and realm.scheme != "https" and not (is_loopback(realm.host) or self.is_registry(realm)):
             raise HostError(
                 f"{self.repository.host} wants the credentials sent to {realm.host} without TLS. They were not."
             )
@@ -160,13 +174,16 @@ class Session:
             said = said.replace(self._authorization.partition(" ")[2], "***")
         said = "".join(filter(str.isprintable, said))[:300]
         if is_transient(status):
-            return TransientError(f"it answered {said}", response.headers.get("Retry-After", ""))
+            return TransientError.answered(said, response)
         if status not in (401, 403):
-            return RefusedError(f"{self.repository} answered {said}.", status=status)
+            known = known_refusal(status, said)
+            kind = ImmutableTagError if known and known.name == "immutable" else RefusedError
+            return kind(f"{self.repository} answered {said}.", known.fix if known else "", status)
         tried = (
             f"the credentials in {self._credentials.source}" if self._credentials else "a request with no credentials"
         )
         fix = f"Run `docker login {host}` or `podman login {host}` as a user with access, and check the name."
+        fix = f"{fix} {known_registry(self.repository).when_denied}".strip()
         return RefusedError(f"{self.repository} refused {tried}: {said}.", fix, status)
 
 

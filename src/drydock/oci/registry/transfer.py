@@ -7,7 +7,7 @@ from drydock import oci
 from drydock.errors import CheckError, InputError
 from drydock.oci import reference as references
 from drydock.oci.reference import Repository
-from drydock.oci.registry.remote import CHUNK, Chunks, Manifest, Remote
+from drydock.oci.registry.remote import CHUNK, Chunks, CorruptBlobError, Manifest, Remote
 from drydock.oci.store import Store
 from drydock.settings import Settings
 from drydock.util import disk
@@ -72,7 +72,7 @@ def push_image(
     with Remote(destination, settings, report, write=True) as remote:
         manifest = upload_image(store, image, remote)
         for name in names:
-            remote.put_manifest(manifest, name)
+            remote.point(name, manifest)
 
 
 def upload_image(store: Store, image: oci.Image, remote: Remote) -> Manifest:
@@ -86,9 +86,10 @@ def upload_image(store: Store, image: oci.Image, remote: Remote) -> Manifest:
 
         try:
             remote.upload(digest, size, read, moved)
-        except RefusedError as error:
-            # The registry hashes what it gets, so a good layer is never hashed here as well.
+        except CorruptBlobError:
             _require(store, digest, rehash=True)
+            raise
+        except RefusedError as error:
             if error.status == 413:
                 error.fix = f"This layer is {human_size(size)}. Raise the registry's limit on the size of an upload."
             raise

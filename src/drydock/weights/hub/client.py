@@ -137,8 +137,7 @@ class Hub:
                 raise InputError(f"{self.repository!r} is not a valid Hub id.") from None
             except errors.HfHubHTTPError as error:
                 if is_transient((response := error.response).status_code):
-                    reason = f"it answered {response.status_code}"
-                    raise TransientError(reason, response.headers.get("Retry-After", "")) from None
+                    raise TransientError.answered(response.status_code, response) from None
                 raise self._refusal(what, error) from None
             except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
                 if wait_for_network:
