@@ -10,6 +10,7 @@ from drydock.schema import unknown_keys
 from drydock.util import disk, files
 from drydock.workspace import Workspace
 
+_EVIDENCE = "evidence"
 _SHORT = "[0-9a-f]" * 12
 
 
@@ -67,17 +68,22 @@ def _replaced_by(ws: Workspace, build: BuildInfo) -> BuildInfo | None:
 
 
 def record_smoke(ws: Workspace, result: SmokeResult, *, own_file: bool = False) -> None:
-    """Keep a result with its build, or in a file of its own if this project did not make that build."""
+    """Keep a result with its build, or in a file of its own if this project did not make that build.
+
+    The cache gets a copy, which `prune` spares, so that a promotion from any folder of this host knows of it.
+    """
+    name = f"smoke-{oci.short(result.digest)}-{result.finished_at:%Y%m%dT%H%M%S%fZ}.json"
+    disk.write_text(ws.cache.folder(_EVIDENCE) / name, result.to_json())
     if not add_smoke(ws, result) or own_file:
-        name = f"smoke-{oci.short(result.digest)}-{result.finished_at:%Y%m%dT%H%M%S%fZ}.json"
         disk.write_text(ws.project.manifests / name, result.to_json())
 
 
-def smoke_results(ws: Workspace, digest: str) -> list[SmokeResult]:
-    """All that this project knows of a digest's runs. A damaged file is an error, since it may hold a failure."""
-    folder, short = ws.project.manifests, oci.short(digest)
-    results = [run for path in sorted(folder.glob(f"*-{short}.json")) for run in read(path).smoke]
-    results += [files.parse(SmokeResult, files.read_json(p), p) for p in sorted(folder.glob(f"smoke-{short}-*Z.json"))]
+def smoke_results(ws: Workspace, digest: str, *, project_only: bool = False) -> list[SmokeResult]:
+    """A digest's runs, as this host or this project knows them. A damaged file is an error: it may hold a failure."""
+    short, folders = oci.short(digest), [ws.project.manifests, *([] if project_only else [ws.cache.root / _EVIDENCE])]
+    results = [run for path in sorted(ws.project.manifests.glob(f"*-{short}.json")) for run in read(path).smoke]
+    paths = sorted(path for folder in folders for path in folder.glob(f"smoke-{short}-*Z.json"))
+    results += [files.parse(SmokeResult, files.read_json(path), path) for path in paths]
     return list({run.to_json(): run for run in results if run.digest == digest}.values())
 
 

@@ -24,6 +24,7 @@ from drydock.publish.releases import list_channels
 from drydock.publish.rollback import RollbackOptions, rollback
 from drydock.publish.verify import VerifyOptions, verify
 from drydock.schema import fingerprint
+from drydock.util.cache import Cache
 from drydock.workspace import Workspace
 from tests.support import candidates as made
 
@@ -79,12 +80,12 @@ def has_earned_release(image, runs):
 class Team:
     """Two hosts, one channel and one repository."""
 
-    def __init__(self, seed, folder, cache, settings, registry, tally, answers):
+    def __init__(self, seed, folder, settings, registry, tally, answers):
         self.random, self.tally = random.Random(seed), tally
         self.answers = answers
         self.kind = KINDS[seed % len(KINDS)]
-        self.hosts = [Workspace(Project(folder / name), cache, settings=settings) for name in "ab"]
-        self.stranger = Workspace(Project(folder / "nobody"), cache, settings=settings)
+        self.hosts = [Workspace(Project(folder / it), Cache(folder / it / "cache"), settings=settings) for it in "abc"]
+        self.stranger = self.hosts.pop()
         self.repo = made.new_repository(registry)
         self.remote = Remote(Repository.parse(self.repo), settings, write=True)
         self.images, self.clock, self.log = {}, 0, []
@@ -365,7 +366,7 @@ def run_teams(ws, folder, registry, steps, seed=0, steps_each=80):
     tally, settings = Counter(), ws.settings.with_flags(plain_http=registry)
     for each in range(seed, seed + steps // steps_each):
         with _asking_once() as answers:
-            team = Team(each, folder / str(each), ws.cache, settings, registry, tally, answers)
+            team = Team(each, folder / str(each), settings, registry, tally, answers)
             try:
                 with team.remote:
                     for _ in range(steps_each):

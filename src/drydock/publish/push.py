@@ -44,7 +44,9 @@ def push(
     `elsewhere` holds the results that other hosts attached.
     """
     build = images.build_named(ws, image)
-    build = build.model_copy(update={"smoke": build_records.smoke_results(ws, build.digest) or build.smoke})
+    build = build.model_copy(
+        update={"smoke": build_records.smoke_results(ws, build.digest, project_only=True) or build.smoke}
+    )
     repository = repository_from(ws.settings, repo)
     _require_smoke(ws, build, image, repository, signer, elsewhere)
     stored = images.stored(ws, build, whole=False)

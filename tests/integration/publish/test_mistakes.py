@@ -1,5 +1,6 @@
 """What a hurried user does. Each of these once released a bad image, or stopped a good one."""
 
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from drydock.errors import CheckError, InputError
 from drydock.images import RunnableImage
 from drydock.oci import reference as references
 from drydock.oci.registry import Remote
+from drydock.project.folder import Project
 from drydock.project.requirements import target_sha256
 from drydock.publish.promote import PromoteOptions, promote
 from drydock.publish.push import attach_smoke, push
@@ -51,12 +53,16 @@ def test_a_failure_after_the_push_is_published_by_push(ws, repo):
     assert list(failing(ws, f"{repo}:gpu")) == ["served gemma"]
 
 
-@pytest.mark.parametrize("own_build", [True, False])
-def test_promote_counts_and_publishes_this_hosts_failure(ws, repo, own_build):
+@pytest.mark.parametrize("known_to", ["the build", "the project", "another folder"])
+def test_promote_counts_and_publishes_this_hosts_failure(ws, repo, tmp_path, known_to):
     digest = digest_of(reference := pushed(ws, repo))
-    if not own_build:
+    if known_to == "the project":
         next(ws.project.manifests.glob("*.json")).unlink()
     build_records.record_smoke(ws, result(digest, "failed", minute=1))
+    if known_to == "another folder":
+        ws.project = Project(tmp_path / "elsewhere")
+    else:
+        shutil.rmtree(ws.cache.root / "evidence")
     attached = made.discovered(reference)
     with pytest.raises(CheckError, match="gemma: failed"):
         promote(ws, f"{repo}:0.19.1-gpu-{digest[7:19]}", PromoteOptions(dry_run=True))

@@ -175,6 +175,7 @@ def test_the_commands(locked, drydock):
         ["tokenizers", "1", "2"],
         ["transformers", "4", "5"],
     ]
+    drydock("render", "--target", "t", "--check")  # Or the next build would dirty the checkout.
     listed = drydock.json("targets")["targets"]
     assert [(it["name"], it["locked"], it["pins"]) for it in listed] == [
         ("new", False, {"vllm": "1.0", "deep_gemm": "off"}),

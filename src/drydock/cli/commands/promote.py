@@ -39,7 +39,7 @@ def promote(
 ) -> Outcome:
     """Move the release tags to a candidate that has served every recipe its target requires.
 
-    It needs only the registry, and also counts any failure that this project knows of.
+    It needs only the registry, and also counts any failure that this host knows of.
     If it is interrupted, run it again to finish.
 
         drydock promote --image cuda-a100 --repo ghcr.io/acme/vllm --tag 2026.12.1
