@@ -131,11 +131,11 @@ def test_a_bump_ships_only_what_changed_even_from_an_empty_cache(tiny, tiny_inde
 
 
 def test_a_template_with_steps_after_the_wheels_uses_the_engine(tiny):
-    steps = f"COPY files/note /note\nRUN rm -r /{SITE}/torch-*.dist-info && echo {{{{ target.name }}}} >> /note\n"
+    """A file of the target's own would mean a new runtime stage, so the rootless test, which builds one, has COPY."""
+    steps = f"RUN rm -r /{SITE}/torch-*.dist-info && echo from {{{{ target.name }}}} > /note\n"
     tiny.write(
         "images/tiny/Containerfile.j2", '{% extends "cpu.j2" %}{% block after_wheels %}\n' + steps + "{% endblock %}"
     )
-    tiny.write("images/tiny/files/note", "from ")
     done = tiny(*BUILD, "--json")
     assert "the Containerfile builder is used" in done.stderr
     built = json.loads(done.stdout)

@@ -13,6 +13,10 @@ from tests.support.tiny import TARGET, clone
 
 BUILD = ("build", "--target", "tiny")
 AWKWARD_TEXT = """ "double" 'single' $HOME ${PATH} $(id) `id` {{ 7 * 7 }} {% x %} \\ é # \\"""
+COPIES_A_FILE = """{% extends "cpu.j2" %}{% block after_wheels %}
+COPY files/note /note
+RUN grep -q mine /note
+{% endblock %}"""
 SPY = """
 import os, sys
 if sys.argv[1] == "load":
@@ -66,8 +70,11 @@ def test_rootless_podman(tiny_original, registry):
     with engines.rootless(tiny_original) as drydock:
         drydock.write("images/tiny/target.toml", f"{TARGET}[env]\nTEXT = {json.dumps(AWKWARD_TEXT)}\n")
         model = model_folder(drydock.folder / "model")
+        drydock.write("images/tiny/files/note", "mine")
         digests = []
         for builder in ("pack", "containerfile"):
+            if builder == "containerfile":
+                drydock.write("images/tiny/Containerfile.j2", COPIES_A_FILE)
             built = drydock.json(*BUILD, "--builder", builder, "--compression", "gzip")
             smoke_and_push(drydock, model, f"{registry}/rootless")
             digests.append(built["digest"])

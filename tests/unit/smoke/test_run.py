@@ -119,7 +119,7 @@ def test_the_preflight_stops_early_unless_forced(ws, runner, tmp_path):
         ({"only": frozenset(["model-flags"]), "model": ""}, "needs a model"),
         ({"gpus": "0-3"}, "not a list of devices"),
         ({"attach": True, "key": "k", "keyless": True}, "not both"),
-        ({"attach": True}, "did not come from a registry"),
+        ({"attach": True}, "nowhere to attach to"),
     ],
 )
 def test_bad_flags(smoke, runner, options, message):
