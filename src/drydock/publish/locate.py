@@ -47,7 +47,9 @@ def published_copies(ws: Workspace, name: str, image: RunnableImage) -> list[str
     if found := [copy for copy in copies if _may_exist(ws, copy)]:
         return found
     fix = "Give --image the image's name in a registry. `drydock push` attaches a local build's results itself."
-    raise InputError(f"--attach has nowhere to attach to: {name} has not been pushed.", fix)
+    raise InputError(
+        f"--attach has nowhere to attach to: {name} did not come from a registry, and has not been pushed to one.", fix
+    )
 
 
 def _may_exist(ws: Workspace, reference: str) -> bool:

@@ -1,14 +1,14 @@
-from typing import Any
+from __future__ import annotations
 
-from drydock import oci
+from typing import TYPE_CHECKING, Any
+
 from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import REPO
-from drydock.cli.terminal import table
 from drydock.errors import InputError
-from drydock.project.build_info import channel_name
-from drydock.publish.releases import Channel, Release, list_channels
-from drydock.publish.safeguards import describe_withdrawal
-from drydock.workspace import Workspace
+
+if TYPE_CHECKING:
+    from drydock.publish.releases import Channel, Release
+    from drydock.workspace import Workspace
 
 
 @command(
@@ -26,6 +26,10 @@ def history(ws: Workspace, repo: str = "", target: str = "", model: str = "") ->
         drydock history --repo ghcr.io/acme/vllm
         drydock history --repo ghcr.io/acme/vllm --target cuda-a100
     """
+    from drydock.cli.terminal import table
+    from drydock.project.build_info import channel_name
+    from drydock.publish.releases import list_channels
+
     if model and not target:
         raise InputError("--model goes with --target.")
     channels = list_channels(ws, repo, channel_name(target, model))
@@ -62,6 +66,9 @@ def _data(channel: Channel, release: Release) -> dict[str, Any]:
 
 
 def _row(channel: Channel, release: Release) -> list[str]:
+    from drydock import oci
+    from drydock.publish.safeguards import describe_withdrawal
+
     record = release.record
     notes = ["current"] * release.current + ["never finished"] * (not release.finished) + record.names
     if record.withdrew:

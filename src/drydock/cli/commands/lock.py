@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import TARGETS
 from drydock.errors import DrydockError, InputError
-from drydock.runtime import render
 from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
@@ -36,6 +35,7 @@ def lock(
     """
     from drydock.cli.terminal import show_error
     from drydock.lock import update_lock
+    from drydock.runtime import render
 
     if check and upgrade:
         raise InputError("--check changes nothing, so it can't go with --upgrade.")
