@@ -62,6 +62,9 @@ def _target():
     # A target that extends another may inherit any key.
     whole = {"required": schema["required"], "properties": {"cuda": {"required": tables["Cuda"].pop("required")}}}
     schema |= {"required": ["format"], "if": {"required": ["extends"]}, "else": whole}
+    del tables["Pin"]["required"]
+    for name in ("cuda", "packages", "os_packages", "architectures", "hardware", "recipes"):
+        keys[name] = _or_false(keys[name])
     nested = {"cuda.": tables["Cuda"], "pins.": keys["pins"], "sources.NAME.": tables["Source"]}
     _describe("target-file.md", {"": schema} | nested)
     return schema

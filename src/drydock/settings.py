@@ -179,6 +179,8 @@ WORKFLOW_VARIABLES = {
     "DRYDOCK_BUILD_RUNNER": "The labels of the runners that build, which are `self-hosted,build` by default.",
     "DRYDOCK_SMOKE_RUNNER": "The labels of the runners that smoke, or `none`; by default, `self-hosted,{hardware}`.",
     "DRYDOCK_CONTROL_RUNNER": "The label of the runner that plans and promotes, which is `ubuntu-latest` by default.",
+    "DRYDOCK_UPGRADE_TARGETS": "The targets that get a pull request for each new vLLM, as a comma list or `all`.",
+    "DRYDOCK_UPGRADE_RUNNER": "The labels of the runners that try those upgrades, as a JSON list.",
     "DRYDOCK_TIMEOUT_MINUTES": "How long each job after the plan may take, which is 360 minutes by default.",
 }
 """The GitHub repository variables that the shipped workflows read."""

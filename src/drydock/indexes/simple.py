@@ -8,8 +8,11 @@ import json
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from html.parser import HTMLParser
 from typing import IO, Any
 from urllib.parse import unquote, urljoin
@@ -93,6 +96,24 @@ class PackageIndex:
                 file.write(content)
         return content
 
+    @contextmanager
+    def open_wheel(self, link: Link) -> Iterator[zipfile.ZipFile]:
+        """A wheel of which only the members that are read are downloaded, if the index serves ranges."""
+        try:
+            with self._open_wheel(link) as wheel:
+                yield wheel
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise HostError(f"{link.filename} on {self} is not a valid wheel: {error}.") from None
+
+    def _open_wheel(self, link: Link) -> zipfile.ZipFile:
+        files = self.web.cache.files
+        if link.sha256 and files.has(link.sha256):
+            return zipfile.ZipFile(files.path(link.sha256))
+        if size := link.size or self.web.size(link.url):
+            with suppress(NoRangesError):
+                return zipfile.ZipFile(io.BufferedReader(_RemoteFile(self.web, link.url, size)))
+        return zipfile.ZipFile(files.path(self.download(link)))
+
     def _read_metadata(self, link: Link, sha256: str | None) -> bytes:
         files = self.web.cache.files
         if not (sha256 and files.has(sha256)):
@@ -115,6 +136,7 @@ class PackageIndex:
         return _metadata_in(io.BufferedReader(_RemoteFile(self.web, link.url, size)))
 
 
+@lru_cache(maxsize=512)  # `new` and `bump` resolve several times, and parsing pages is most of that work.
 def read_links(page: Page) -> list[Link]:
     try:
         if "json" in page.content_type:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
@@ -14,6 +15,8 @@ from drydock.indexes.uv import OfferedVersion
 from drydock.project.package import LockedWheel
 from drydock.project.target import Target
 from drydock.util import files
+
+_parse_filename = lru_cache(maxsize=1 << 18)(parse_wheel_filename)
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class Catalogue:
     def _wheels(self, package: str, links: list[Link]) -> Iterator[tuple[Link, Version, BuildTag, list[int]]]:
         for link in links:
             try:
-                name, version, build, tags = parse_wheel_filename(link.filename)
+                name, version, build, tags = _parse_filename(link.filename)
             except InvalidWheelFilename:
                 continue
             if name == package:

@@ -41,6 +41,14 @@ def resolve_wheels(
         return [catalogue.locked(*pin) for pin in sorted(_solve(problem, catalogue).items())]
 
 
+def resolve_versions(ws: Workspace, target: Target, previous: Lock | None) -> dict[str, str]:
+    """The versions that a lock of the target would hold, with its sources as they were. No stack is refused."""
+    kept = _still_valid(target, previous, ())
+    problem = _problem(target, f"{target.python}.99", previous.sources if previous else [], kept.values())
+    with Indexes(ws, target) as indexes, ws.report.task(f"Resolving the wheels of {target.name}"):
+        return _solve(problem, Catalogue(target, indexes, kept))
+
+
 def lock_wheels(
     ws: Workspace,
     target: Target,

@@ -1,9 +1,14 @@
 """A project's folder: its targets, locks and recipes."""
 
 import os
-from dataclasses import dataclass
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
+
+from packaging.utils import canonicalize_name
 
 from drydock.errors import InputError, suggest
 from drydock.project.build_info import tag_safe
@@ -32,6 +37,8 @@ class ModelChoice:
 @dataclass(frozen=True)
 class Project:
     root: Path
+    drafts: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Text that stands in for a target's file, so that an edit can be locked before it is written."""
 
     @classmethod
     def around(cls, folder: Path) -> Self:
@@ -48,11 +55,14 @@ class Project:
     def target_folder(self, name: str) -> Path:
         return self.root / "images" / name
 
+    def target_path(self, name: str) -> Path:
+        return self.target_folder(name) / "target.toml"
+
     def lock_path(self, name: str) -> Path:
         return self.target_folder(name) / "lock.json"
 
     def target_names(self) -> list[str]:
-        return sorted(path.parent.name for path in self.root.glob("images/*/target.toml"))
+        return sorted({*(path.parent.name for path in self.root.glob("images/*/target.toml")), *self.drafts})
 
     def targets(self, selection: str) -> list[Target]:
         """What `--target` named: one name, a comma list or `all`."""
@@ -64,20 +74,28 @@ class Project:
         return [self.target(name) for name in dict.fromkeys(names)]
 
     def target(self, name: str) -> Target:
+        parents = self.lineage(name)[1:]
+        source = f"{self.target_path(name)}" + (f" (with {', '.join(parents)})" if parents else "")
+        return files.parse(Target, self.inherited(name) | {"name": name}, source)
+
+    def inherited(self, name: str) -> dict[str, Any]:
+        """The keys that a target hands down. They need not make a whole target."""
         data: dict[str, Any] = {}
         for ancestor in reversed(self.lineage(name)):
-            path = self._target_path(ancestor)
-            data = _extend(data, _read(path), path)
-        parents = self.lineage(name)[1:]
-        source = f"{self._target_path(name)}" + (f" (with {', '.join(parents)})" if parents else "")
-        return files.parse(Target, data | {"name": name}, source)
+            data = _extend(data, self._written(ancestor), self.target_path(ancestor))
+        return data
+
+    def pins_itself(self, name: str, package: str) -> bool:
+        pin = rekey(self._written(name).get("pins") or {}, package_name).get(package)
+        return isinstance(pin, str) or (isinstance(pin, dict) and "version" in pin)
 
     def lineage(self, name: str) -> list[str]:
         """A target's name, then the name of each one that it extends."""
         if name not in self.target_names():
             raise InputError(f"There is no target called {name!r} in {self.root}.", self._target_hint(name))
         names = [name]
-        while (parent := _read(path := self._target_path(names[-1])).get("extends")) is not None:
+        while (parent := self._written(names[-1]).get("extends")) is not None:
+            path = self.target_path(names[-1])
             if parent in names:
                 raise InputError(f"{path}: extends: {' -> '.join([*names, parent])} is a loop.")
             if parent not in self.target_names():
@@ -124,8 +142,8 @@ class Project:
         source = f"{repository}@{revision}" if revision else repository
         return ModelChoice(Recipe(name=name, repository=repository, revision=revision or "main"), source=source)
 
-    def _target_path(self, name: str) -> Path:
-        return self.target_folder(name) / "target.toml"
+    def _written(self, name: str) -> dict[str, Any]:
+        return tomllib.loads(self.drafts[name]) if name in self.drafts else _read(self.target_path(name))
 
     def _target_hint(self, name: str) -> str:
         return suggest(name, self.target_names()) or "Run `drydock init` to start a project here."
@@ -141,18 +159,50 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _extend(parent: dict[str, Any], child: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Tables merge by key, where `false` drops the parent's entry. Package lists add up. The rest replaces."""
+    """Tables merge by key, and package lists add up. `false` drops what was inherited. The rest replaces."""
     merged = dict(parent)
     for key, value in child.items():
         inherited = parent.get(key)
-        if key in MERGED_TABLES and isinstance(value, dict):
-            table = (inherited if isinstance(inherited, dict) else {}) | _respell(key, value, path)
-            merged[key] = {k: v for k, v in table.items() if v is not False or k not in (inherited or {})}
-        elif key in _ADDED_TO and isinstance(value, list) and isinstance(inherited, list):
-            merged[key] = inherited + [item for item in value if item not in inherited]
+        if value is False and key in parent:
+            del merged[key]
+        elif key in MERGED_TABLES and isinstance(value, dict):
+            merged[key] = _merge(key, inherited if isinstance(inherited, dict) else {}, _respell(key, value, path))
+        elif key in _ADDED_TO and isinstance(value, list):
+            merged[key] = _add(inherited if isinstance(inherited, list) else [], value, f"{path}: {key}")
         elif key != "extends":
             merged[key] = value
     return merged
+
+
+def _merge(key: str, inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    table = inherited | own
+    for name in own.keys() & inherited.keys():
+        if own[name] is False:
+            del table[name]
+        elif key == "pins" and dict in (type(own[name]), type(inherited[name])):
+            # A new version keeps the parent's extras, and new extras keep its version.
+            table[name] = _whole_pin(inherited[name]) | _whole_pin(own[name])
+    return table
+
+
+def _whole_pin(pin: Any) -> dict[str, Any]:
+    return pin if isinstance(pin, dict) else {"version": pin}
+
+
+def _add(inherited: list[Any], own: list[Any], where: str) -> list[Any]:
+    """`!name` drops the inherited entries for that package."""
+    dropped = [item for item in own if isinstance(item, str) and item.startswith("!")]
+    names = [_package_of(item) for item in inherited]
+    for item in dropped:
+        if _package_of(item[1:]) not in names:
+            raise InputError(f"{where}: {item!r} drops nothing that is inherited.", suggest(item[1:], names))
+    gone = {_package_of(item[1:]) for item in dropped}
+    kept = [item for item, name in zip(inherited, names, strict=True) if name not in gone]
+    return kept + [item for item in own if item not in kept and item not in dropped]
+
+
+def _package_of(entry: object) -> str:
+    return canonicalize_name(re.split(r"[^\w.+-]", str(entry).strip())[0])
 
 
 def _respell(key: str, table: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from pathlib import Path
 from drydock.project.folder import Project
 from drydock.util import disk, files
 
-_EVERY_PROJECT = ("tasks.py", ".taplo.toml", "schemas/*.json", "models/*.toml", ".github/workflows/release*.yml")
+_WORKFLOWS = (".github/workflows/release*.yml", ".github/workflows/upgrade.yml")
+_EVERY_PROJECT = ("tasks.py", ".taplo.toml", "schemas/*.json", "models/*.toml", *_WORKFLOWS)
 _IGNORED = "# One build-info file for each build. They travel with pushed images.\n*\n!.gitignore\n"
 
 
@@ -19,7 +20,8 @@ class Started:
 def init(folder: Path, selection: str = "all") -> Started:
     """Nothing is overwritten. A target that is there keeps its whole folder, so no shipped lock joins it."""
     shipped = Project(files.shipped())
-    names = {name for target in shipped.targets(selection) for name in shipped.lineage(target.name)}
+    chosen = [] if selection.strip() == "none" else shipped.targets(selection)
+    names = {name for target in chosen for name in shipped.lineage(target.name)}
     result = Started(kept=[f"images/{name}" for name in Project(folder).target_names() if name in names])
     sources = [path for pattern in _EVERY_PROJECT for path in sorted(shipped.root.glob(pattern))]
     for name in sorted(names - set(Project(folder).target_names())):

@@ -9,14 +9,15 @@ from drydock.fit.flags import Flags
 from drydock.hardware.devices import devices
 from drydock.lock import lock_state, visible_pins
 from drydock.project.evidence import Check
+from drydock.project.lock_file import Lock
 from drydock.project.recipe import Recipe
 from drydock.project.target import Target
 from drydock.workspace import Workspace
 
 
-def check_required_recipes(ws: Workspace, target: Target) -> list[Check]:
-    """Only the checks that fail or warn."""
-    lock = ws.project.lock(target.name) if lock_state(ws, target) == [] else None
+def check_required_recipes(ws: Workspace, target: Target, lock: Lock | None = None) -> list[Check]:
+    """Only the checks that fail or warn. The lock is the target's own, unless one is given."""
+    lock = lock or (ws.project.lock(target.name) if lock_state(ws, target) == [] else None)
     versions = lock.versions() if lock else visible_pins(target, None)
     checks = list(_check_hardware(target))
     for name in target.recipes:

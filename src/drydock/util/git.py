@@ -115,6 +115,15 @@ class Mirror:
                 raise InputError(f"The submodule {path} of {mask(self.url)} names a folder of this host.")
             replace(self, url=absolute, named_url=self.named_url or self.url).check_out(wanted, {}, tree / path)
 
+    def create_branch(self, tree: Path, branch: str) -> None:
+        """Push a work tree's HEAD as a new branch. One that exists may hold people's commits, and is left alone."""
+        name = f"refs/heads/{branch}"
+        if not self._remote(tree / ".git", "ls-remote", refspecs=(name,)).stdout:
+            done = self._remote(tree / ".git", "push", refspecs=(f"HEAD:{name}",), check=False)
+            if done.returncode:
+                message = mask(f"Can't push to {self.url}:\n{process.tail(done, 6)}")
+                raise HostError(message, f"Check that {TOKEN} may write to this repository.")
+
     @contextmanager
     def _opened(self) -> Iterator[Path]:
         name = hashlib.sha256(self.url.encode()).hexdigest()[:32]

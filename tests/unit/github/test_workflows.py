@@ -68,7 +68,8 @@ def test_the_weekly_workflow_runs_every_real_stack_and_stays_out_of_projects(dry
     listed = json.loads((tmp_path / "output").read_text().removeprefix("stacks="))
     assert set(listed) == {path.parent.name for path in ROOT.glob("tests/real/*/test_*.py")} > {"cuda-a100"}
     drydock("init", "--target", "cuda-a100")
-    assert {path.name for path in drydock.folder.glob(".github/workflows/*")} == {"release.yml", "release-target.yml"}
+    copied = {path.stem for path in drydock.folder.glob(".github/workflows/*")}
+    assert copied == {"release", "release-target", "upgrade"}
 
 
 def test_the_job_that_compiles_other_peoples_code_can_write_nothing():

@@ -146,6 +146,30 @@ def test_a_child_adds_to_replaces_and_drops_what_it_extends(read):
     assert (child.overrides, child.index_of("vllm")) == ({}, "default")
 
 
+@pytest.mark.parametrize(
+    ("pin", "version", "extras"),
+    [('"0.33"', "0.33", ["audio"]), ('{ extras = ["video"] }', "0.32", ["video"]), ("{ extras = [] }", "0.32", [])],
+)
+def test_a_pin_inherits_what_it_does_not_mention(read, pin, version, extras):
+    read(
+        'format = 1\npins.vllm = { version = "0.32", extras = ["audio"] }\naccelerator = "cpu"\nas_of = 2026-01-01', "p"
+    )
+    pinned = read(f'format = 1\nextends = "p"\npins.vllm = {pin}').pins["vllm"]
+    assert (pinned.version, pinned.extras) == (version, extras)
+
+
+def test_a_child_drops_packages_and_whole_keys(read):
+    read(CLEAN, "parent")
+    child = 'format = 1\nextends = "parent"\n'
+    assert read(child + 'packages = ["!TIMM", "timm<1"]').packages[1:] == ["timm<1"]
+    plain = read(
+        child + 'accelerator = "cpu"\ncuda = false\npackages = false\narchitectures = []\npins.deep_gemm = false'
+    )
+    assert (plain.cuda, plain.packages) == (None, [])
+    with pytest.raises(InputError, match=r"(?s)'!tim' drops nothing.*Did you mean timm"):
+        read(child + 'packages = ["!tim"]')
+
+
 def test_a_near_miss_name_gets_a_suggestion(read, ws):
     read(CLEAN, "cuda-a100")
     with pytest.raises(InputError, match="Did you mean cuda-a100"):

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
 
 
 @command(
-    "project", uses_cache=False, target="The shipped targets to start with: one, a comma list, or all (the default)."
+    "project",
+    uses_cache=False,
+    target="The shipped targets to start with: one, a comma list, all (the default) or none.",
 )
 def init(ws: Workspace, target: str = "all") -> Outcome:
     """Start a project in this folder.
 
-    Writes the shipped targets and recipes, their schemas, tasks.py and the release workflow. It overwrites nothing.
+    Writes the shipped targets and recipes, their schemas, tasks.py and the workflows. It overwrites nothing.
 
         drydock init --target cuda-a100
     """
@@ -24,6 +26,6 @@ def init(ws: Workspace, target: str = "all") -> Outcome:
 
     started = step.init(Path.cwd(), target)
     lines = [*(f"wrote {name}" for name in started.written), *(f"kept  {name}" for name in started.kept)]
-    lines += ["", "Next: `drydock targets`, then `drydock build --target NAME`."]
+    lines += ["", "Next: `drydock targets` or `drydock new`, then `drydock build --target NAME`."]
     lines += ["The workflow installs drydock from the repository variable DRYDOCK_REQUIREMENT: set it first."]
     return Outcome(asdict(started), lines)

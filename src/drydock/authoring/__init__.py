@@ -1,0 +1,1 @@
+"""Writes targets and keeps them up to date: `new`, `outdated` and `bump`."""

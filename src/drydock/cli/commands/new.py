@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from drydock.cli.command import Outcome, command
+from drydock.errors import InputError
+
+if TYPE_CHECKING:
+    from drydock.workspace import Workspace
+
+
+@command(
+    "project",
+    name="The name of the new target.",
+    gpu="The device that it is for, such as h100-80gb or tpu-v6e.",
+    vllm="A release such as 0.19.1, or 0.19 for the last of that series. Default: the newest, or the one you run.",
+    python="The version of Python. Default: 3.12, or that of --from-image.",
+    recipes="The recipes that a release must pass, as a comma list.",
+    from_freeze="Start from the packages in this output of `pip freeze`.",
+    from_image="Start from the packages and variables of this image.",
+)
+def new(
+    ws: Workspace,
+    name: str = "",
+    gpu: str = "",
+    vllm: str = "",
+    python: str = "",
+    recipes: str = "",
+    from_freeze: str = "",
+    from_image: str = "",
+) -> Outcome:
+    """Write and lock a target for a release of vLLM and a GPU.
+
+    torch, FlashInfer, CUDA, DeepGEMM and the date all come from that release's own wheel. A GPU that the wheel
+    has no kernels for is refused. If anything fails, nothing is written.
+
+        drydock new --name h100 --gpu h100-80gb --vllm 0.32.0
+        drydock new --name prod --gpu a100-80gb --from-freeze requirements.txt
+    """
+    from drydock.authoring import existing
+    from drydock.authoring import new as step
+    from drydock.authoring.release import driver_for
+    from drydock.cli.terminal import table
+    from drydock.hardware.devices import device_named
+    from drydock.settings import user_path
+
+    if not name or not gpu:
+        raise InputError("Name the target with --name, and its device with --gpu.")
+    if from_freeze and from_image:
+        raise InputError("Give --from-freeze or --from-image, not both.")
+    device, today = device_named(gpu), None
+    if from_freeze or from_image:
+        today = existing.from_image(ws, from_image) if from_image else existing.from_freeze(user_path(from_freeze))
+    made = step.new(ws, name, device, vllm, python, recipes.replace(",", " ").split(), today)
+    target, pins = made.target, made.target.visible_pins()
+    driver = driver_for(target.cuda.version) if target.cuda else None
+    show: list[object] = [f"Wrote images/{name}/target.toml, and locked {len(made.lock.wheels)} wheels."]
+    show += [table(["Pin", "Version"], list(pins.items())), *([f"Its hosts need {driver}."] if driver else [])]
+    if made.left_out:
+        show += ["", table(["Not carried over", "Why"], list(made.left_out.items()))]
+    show += [f"{check.status}: {check.detail} {check.fix}" for check in made.problems]
+    data = {"target": name, "pins": pins, "as_of": str(target.as_of), "lock": made.lock.sha256, "driver": driver}
+    problems = [check.model_dump() for check in made.problems]
+    return Outcome(
+        data | {"problems": problems, "left_out": made.left_out}, [*show, f"Next: `drydock build --target {name}`."]
+    )
