@@ -12,6 +12,7 @@ from drydock.project.evidence import SmokeResult
 from drydock.project.folder import MERGED_TABLES
 from drydock.project.lock_file import Lock
 from drydock.project.recipe import Recipe
+from drydock.project.recipe_extends import DROPPED_BY_FALSE
 from drydock.project.release_record import StoredRecord
 from drydock.project.target import Target
 from drydock.schema import Family
@@ -75,7 +76,14 @@ def _recipe():
     hardware, tables = schema["properties"]["hardware"], schema["$defs"]
     hardware["properties"] = dict.fromkeys([*get_args(Family), *devices()], hardware["additionalProperties"])
     hardware["additionalProperties"] = False
-    _describe("recipe-file.md", {"": schema, "limits.": tables["Limits"], "cases.": tables["Case"]})
+    keys = schema["properties"]
+    keys["extends"] = {"type": "string"}
+    keys |= {name: _or_false(keys[name]) for name in DROPPED_BY_FALSE}
+    keys["adapters"]["additionalProperties"] = _or_false(keys["adapters"]["additionalProperties"])
+    del tables["Questions"]["required"]  # It may be inherited.
+    schema["anyOf"] = [{"required": [key]} for key in ("repository", "folder", "image", "extends")]
+    nested = {"limits.": "Limits", "cases.": "Case", "accuracy.": "Questions", "speed.": "Load"}
+    _describe("recipe-file.md", {"": schema} | {prefix: tables[name] for prefix, name in nested.items()})
     return schema
 
 

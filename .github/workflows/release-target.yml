@@ -246,3 +246,15 @@ jobs:
         env:
           RELEASE: ${{ steps.promote.outputs.reference }}
         run: drydock verify --image="$RELEASE" --released
+      - name: Report on the release, or on why there is none
+        if: ${{ !cancelled() }}
+        env:
+          SUBJECT: ${{ steps.promote.outputs.reference || needs.image.outputs.reference }}
+        run: drydock report --image="$SUBJECT" --releases="$TO" --out="$RUNNER_TEMP/report/report.html"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: report-${{ env.TARGET }}
+          path: ${{ runner.temp }}/report
+          if-no-files-found: ignore
+          overwrite: true

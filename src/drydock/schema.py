@@ -43,6 +43,9 @@ class Model(BaseModel):
         """Read the copy that a record holds, where an unknown key is a newer drydock's and no typo."""
         return cls.model_validate(data, extra="ignore", context=_LENIENT)
 
+    def updated(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
 
 class Record(Model):
     """What drydock writes. A newer drydock's keys are not acted on, and are written back as they were."""
@@ -148,4 +151,5 @@ Digest = Annotated[str, matching(r"sha256:[0-9a-f]{64}", "a digest such as sha25
 FileName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9._+!-]*", "a plain file name")]
 EnvName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")]
 Environment = dict[EnvName, Annotated[Line, BeforeValidator(_as_text)]]
+Status = Literal["pass", "warn", "fail", "skip"]
 Family = Literal["cuda", "rocm", "tpu", "cpu"]

@@ -111,7 +111,7 @@ class _Container:
         return self.folder / "log"
 
     def _here(self, word):
-        target = next((target for target in self.renamed if f"{word}/".startswith(f"{target}/")), None)
+        target = next((target for target in self.renamed if f"={target}/" in f"={word}/"), None)
         if target:
             return word.replace(target, self.renamed[target], 1)
         return str(self.port) if word == str(PORT) else word

@@ -67,3 +67,10 @@ def containers_of(pid, engine="podman", env=None):
 
     found = ask("ps", "--all", "--filter=label=dev.drydock.owner", "--format={{.Names}} {{.Labels}}")
     return [line.split()[0] for line in found.splitlines() if f"_{pid}_" in line]
+
+
+def adapter_folder(folder, shift):
+    folder.mkdir(parents=True)
+    (folder / "adapter_config.json").write_text(json.dumps({"fake_shift": shift}))
+    (folder / "adapter_model.safetensors").write_bytes(model_files()["model.safetensors"])
+    return folder

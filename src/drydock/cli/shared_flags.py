@@ -28,6 +28,7 @@ class ServerFlags:
     gpus: str = flag(
         "Devices such as 0,1. Default: those in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES, else idle ones."
     )
+    vllm_args: str = flag("""More flags for vLLM, as in --vllm-args="--max-num-seqs 8". They win over the recipe's.""")
     force: bool = flag("Start the server although the preflight predicts a failure.", default=False)
 
 

@@ -11,6 +11,7 @@ from drydock.project.folder import ModelChoice
 from drydock.util.files import MAX_JSON_BYTES
 from drydock.util.parallel import Position, move_all
 from drydock.util.progress import Reporter
+from drydock.weights.fetch import located
 from drydock.weights.hub import HubCache
 from drydock.weights.hub.peek import Peek
 from drydock.weights.safetensors import LENGTH_BYTES, HeaderError, Tensor, header_length, parse_header
@@ -30,8 +31,8 @@ class MissingFileError(InputError):
 
 
 def read_checkpoint(ws: Workspace, choice: ModelChoice) -> Checkpoint:
-    if choice.folder:
-        return read_folder(choice.folder)
+    if folder := located(ws, choice).folder:
+        return read_folder(folder)
     repository, revision = choice.recipe.repository, choice.recipe.revision
     cache = HubCache.of_user(repository)
     if commit := cache.commit(revision):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -32,6 +33,24 @@ def fault_in(text: str, expect: Sequence[str] = ()) -> str | None:
 
 def all_finite(numbers: Iterable[object]) -> bool:
     return all(isinstance(number, (int, float)) and math.isfinite(number) for number in numbers)
+
+
+def unit(vector: Sequence[float]) -> list[float]:
+    length = math.hypot(*vector) or 1
+    return [number / length for number in vector]
+
+
+def mismatch(found: object, expected: object, path: str = "") -> str | None:
+    """Where JSON departs from what was expected of it. It may have more keys, and longer lists."""
+    if isinstance(expected, dict) and isinstance(found, dict):
+        inner = [(key, found.get(key), value) for key, value in expected.items()]
+    elif isinstance(expected, list) and isinstance(found, list) and len(found) >= len(expected):
+        inner = [(position, *pair) for position, pair in enumerate(zip(found, expected))]
+    elif found == expected and isinstance(found, bool) == isinstance(expected, bool):
+        return None
+    else:
+        return f"{path or 'the whole'} is {json.dumps(found)[:200]}, not {json.dumps(expected)[:200]}"
+    return next(filter(None, (mismatch(a, b, f"{path}.{key}".lstrip(".")) for key, a, b in inner)), None)
 
 
 def quote(text: str, limit: int = 100) -> str:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from drydock.probes import judge, media
+from drydock.probes import features, judge, media
 from drydock.probes.asking import Asker
 from drydock.probes.client import Client, RequestError, StalledError
 from drydock.probes.harness import FailureError, Result, Step, passed, skipped
@@ -39,17 +39,21 @@ def plan(settings: LiveSettings) -> list[Step]:
         cases["completion"] = partial(_completion, ask)
         cases["streaming"] = partial(_streaming, ask)
         cases["concurrent-text"] = partial(_together, [_text(ask, lines) for lines in (0, 2, 5, 9)])
-    if "embedding" in ask.apis:
-        cases["embedding"] = partial(_embedding, ask)
+    if pooling := {api: partial(case, ask) for api, case in _POOLING.items() if api in ask.apis}:
+        cases.update(pooling)
     else:
         cases.update(_media_cases(ask, settings.modalities))
+    if "chat" in ask.apis:
+        length = settings.max_model_len or 4096
+        cases.update({name: partial(_FEATURES[name], ask, length) for name in settings.features})
+    cases.update({f"adapter-{name}": partial(features.adapter, ask, name) for name in settings.adapters})
     if "completion" in ask.apis:
         cases["long-prompt"] = partial(_long_prompt, ask, settings.max_model_len)
-    cases.update({f"case-{case['name']}": partial(_alone, _from_recipe(ask, case)) for case in settings.cases})
-    cases["still-healthy"] = partial(_healthy, client)
+    cases.update({f"case-{case['name']}": partial(_from_recipe, ask, case) for case in settings.cases})
+    cases["still-healthy"] = partial(healthy, client)
     lost: list[str] = []
     limit = _MOST_REQUESTS_IN_A_ROW * client.seconds + 60
-    return [Step(name, partial(_guarded, name, case, client, lost), limit) for name, case in cases.items()]
+    return [Step(name, partial(guarded, name, case, client, lost), limit) for name, case in cases.items()]
 
 
 def _media_cases(ask: Asker, modalities: Sequence[str]) -> dict[str, Case]:
@@ -64,10 +68,12 @@ def _media_cases(ask: Asker, modalities: Sequence[str]) -> dict[str, Case]:
         clips = [_clip(ask, *clip) for clip in (("morning", 0.5), ("weather", 1), ("morning", 4), ("weather", 6))]
         cases["audio"] = partial(_alone, _clip(ask, "weather", 0))
         cases["concurrent-audio"] = partial(_together, clips + text)
+    if "video" in modalities:
+        cases["video"] = partial(_alone, Request("a blue video", partial(ask.watch, _video("blue")), ["blue"]))
     return cases
 
 
-def _guarded(name: str, case: Case, client: Client, lost: list[str]) -> Result:
+def guarded(name: str, case: Case, client: Client, lost: list[str]) -> Result:
     """Once the server is dead or stuck, the later cases have nothing to add."""
     if lost:
         return skipped(f"Not run: the server stopped answering during `{lost[0]}`.")
@@ -79,13 +85,13 @@ def _guarded(name: str, case: Case, client: Client, lost: list[str]) -> Result:
         raise FailureError(f"{error}.", fix) from None
     except RequestError as error:
         try:
-            _healthy(client)
+            healthy(client)
         except RequestError:
             lost.append(name)
         return Result("fail", f"{str(error).rstrip('.')}.", found=Findings(server_lost=bool(lost)))
 
 
-def _healthy(client: Client) -> Result:
+def healthy(client: Client) -> Result:
     client.get("/health")
     return passed("The server is healthy after all the cases.")
 
@@ -112,12 +118,21 @@ def _clip(ask: Asker, word: str, silence: float) -> Request:
     return Request(f"{len(wav) / 2 / media.RATE:.1f} s of speech", partial(ask.listen, wav), [word])
 
 
-def _from_recipe(ask: Asker, case: RecipeCase) -> Request:
+def _video(colour: str) -> bytes:
+    return media.avi(224, 168, colour)
+
+
+def _from_recipe(ask: Asker, case: RecipeCase) -> Result:
+    ask = ask.of(case.get("adapter", ask.model))
+    if "path" in case:
+        return features.raw_request(ask, case["path"], case.get("body", {}), case.get("expect_json", {}))
     parts = [media.image_part(media.png(256, 192, case["image"]))] if case["image"] else []
     parts += [media.audio_part(media.speech(case["audio"]))] if case["audio"] else []
+    parts += [media.video_part(_video(case["video"]))] if "video" in case else []
+    parts += [media.part(case["media"])] if "media" in case else []
     send = partial(ask.chat, parts=parts) if case["api"] == "chat" else ask.complete
     label = judge.quote(case["prompt"], 40)
-    return Request(label, partial(send, case["prompt"], max_tokens=case["max_tokens"]), case["expect"])
+    return _alone(Request(label, partial(send, case["prompt"], max_tokens=case["max_tokens"]), case["expect"]))
 
 
 def _judged(request: Request, text: str) -> str:
@@ -182,13 +197,16 @@ def _embedding(ask: Asker) -> Result:
     question, answer, other = ask.embed([QUESTION, "Paris is the capital of France.", "A cat sleeps."])
     if not all(judge.all_finite(vector) and any(vector) for vector in (question, answer, other)):
         raise FailureError("An embedding is all zeros, or holds NaN or infinity.")
-    near, far = (1 - math.dist(_unit(question), _unit(vector)) ** 2 / 2 for vector in (answer, other))
+    near, far = (1 - math.dist(judge.unit(question), judge.unit(vector)) ** 2 / 2 for vector in (answer, other))
     detail = f"A question's similarity is {near:.2f} to its answer and {far:.2f} to an unrelated sentence."
     if near <= far:
         raise FailureError(detail)
     return passed(detail)
 
 
-def _unit(vector: Sequence[float]) -> list[float]:
-    length = math.hypot(*vector)
-    return [number / length for number in vector]
+_POOLING = {"embedding": _embedding, "rerank": features.rerank, "classify": features.classify}
+_FEATURES = {
+    "tool-call": features.tool_call,
+    "structured-output": features.structured_output,
+    "reasoning": features.reasoning,
+}

@@ -1,4 +1,4 @@
-"""Test images and audio of any size, made with the standard library alone."""
+"""Test images, video and audio of any size, made with the standard library alone."""
 
 from __future__ import annotations
 
@@ -32,6 +32,24 @@ def png(width: int, height: int, colour: str = "red") -> bytes:
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
+def avi(width: int, height: int, colour: str, frames: int = 8) -> bytes:
+    """A video of one colour, at two frames a second. They are PNGs, since uncompressed ones crash OpenCV."""
+
+    def chunk(kind: bytes, *parts: bytes) -> bytes:
+        return kind + struct.pack("<I", sum(map(len, parts))) + b"".join(parts)
+
+    frame = png(width, height, colour)
+    frame += bytes(len(frame) % 2)
+    main = struct.pack("<10I16x", 500_000, 0, 0, 0x10, frames, 0, 1, len(frame), width, height)
+    stream = struct.pack("<4s4s12x5I8x4H", b"vids", b"MPNG", 1, 2, 0, frames, len(frame), 0, 0, width, height)
+    bitmap = struct.pack("<3I2H4sI16x", 40, width, height, 1, 24, b"MPNG", len(frame))
+    streams = chunk(b"LIST", b"strl", chunk(b"strh", stream), chunk(b"strf", bitmap))
+    index = [struct.pack("<4s3I", b"00dc", 0x10, 4 + n * (8 + len(frame)), len(frame)) for n in range(frames)]
+    header = chunk(b"LIST", b"hdrl", chunk(b"avih", main), streams)
+    pictures = chunk(b"LIST", b"movi", chunk(b"00dc", frame) * frames)
+    return chunk(b"RIFF", b"AVI ", header, pictures, chunk(b"idx1", *index))
+
+
 def wav(seconds: float, rate: int = RATE) -> bytes:
     """A 440 Hz tone. A `rate` other than the model's makes the server resample."""
     samples = [round(9000 * math.sin(2 * math.pi * 440 * n / rate)) for n in range(round(seconds * rate))]
@@ -46,7 +64,21 @@ def speech(word: str, silence: float = 0) -> bytes:
 
 def image_part(image: bytes) -> dict[str, Any]:
     """A PNG as part of a chat message."""
-    return {"type": "image_url", "image_url": {"url": "data:image/png;base64," + base64.b64encode(image).decode()}}
+    return part(data_url("image/png", image))
+
+
+def video_part(video: bytes) -> dict[str, Any]:
+    return part(data_url("video/x-msvideo", video))
+
+
+def data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def part(url: str) -> dict[str, Any]:
+    """A data URL of an image, audio or video as part of a chat message."""
+    key = url.removeprefix("data:").partition("/")[0] + "_url"
+    return {"type": key, key: {"url": url}}
 
 
 def audio_part(audio: bytes) -> dict[str, Any]:

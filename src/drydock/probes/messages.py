@@ -78,7 +78,7 @@ class ReadySettings(ServerSettings):
     probe = "ready"
 
 
-class RecipeCase(TypedDict):
+class RecipeCase(TypedDict, total=False):
     name: str
     prompt: str
     expect: list[str]
@@ -86,6 +86,13 @@ class RecipeCase(TypedDict):
     image: str | None
     audio: str | None
     max_tokens: int
+    video: str
+    media: str
+    """The recipe's own file, as a data URL."""
+    adapter: str
+    path: str
+    body: dict[str, Any]
+    expect_json: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,36 @@ class LiveSettings(ServerSettings):
     max_model_len: int | None
     modalities: Sequence[str] = ()
     cases: Sequence[RecipeCase] = ()
+    features: Sequence[str] = ()
+    """The cases that the server's flags call for."""
+    adapters: Sequence[str] = ()
+
+
+class Question(TypedDict):
+    id: str
+    question: str
+    answers: list[str]
+
+
+class Load(TypedDict):
+    concurrency: int
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    rounds: int
+
+
+@dataclass(frozen=True)
+class MeasureSettings(ServerSettings):
+    probe = "measure"
+    apis: Sequence[str]
+    drift: bool = True
+    questions: Sequence[Question] = ()
+    answer_tokens: int = 64
+    load: Load | None = None
+    tokenizer: str = ""
+    """Where `vllm bench serve` finds it."""
+    tokenizer_flags: Sequence[str] = ()
 
 
 def settings_of(probe: str) -> type[ProbeSettings]:
@@ -114,6 +151,25 @@ class Installation(TypedDict):
     inputs: str | None
 
 
+class Reading(TypedDict):
+    kind: str
+    text: str
+    tokens: str
+    values: list[float]
+
+
+class Round(TypedDict):
+    first_token: list[float]
+    per_token: list[float]
+    throughput: float
+
+
+class Timings(TypedDict):
+    tool: str
+    load: Load
+    rounds: list[Round]
+
+
 @dataclass(frozen=True)
 class Findings:
     """What checks found out besides their verdicts. None means that no check looked."""
@@ -131,6 +187,9 @@ class Findings:
     ready_seconds: float | None = None
     first_token_seconds: float | None = None
     tokens_per_second: float | None = None
+    drift: dict[str, Reading] | None = None
+    accuracy: dict[str, bool] | None = None
+    speed: Timings | None = None
 
     def known(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

@@ -15,6 +15,7 @@ from drydock.probes.messages import Findings, ReadySettings
 _HEALTH_SECONDS = 10
 _SERVER_ERROR = 500
 _ERRORS_IN_A_ROW = 5
+_GOES_WITH = {"chat": "completion", "rerank": "classify"}
 
 
 def plan(settings: ReadySettings) -> list[Step]:
@@ -74,17 +75,20 @@ def _offered(client: Client, model: str) -> Result:
             "/v1/audio/transcriptions", {"model": model, "language": "en"}, media.speech("morning")
         ),
         "embedding": lambda: client.post("/v1/embeddings", {"model": model, "input": ["Hello"]}),
+        "classify": lambda: client.post("/classify", {"model": model, "input": ["Hello"]}),
+        "rerank": lambda: client.post("/rerank", {"model": model, "query": "Hello", "documents": ["Hello"]}),
     }
     apis: list[str] = []
     for api, request in requests.items():
-        if apis and api != "chat":
-            break
+        if apis and _GOES_WITH.get(api) != apis[0]:
+            continue
         try:
             request()
             apis.append(api)
         except RequestError as error:
             no_template = api == "chat" and "chat template" in str(error).lower()
-            if not no_template and (apis or not isinstance(error, NotOfferedError)):
+            not_offered = isinstance(error, NotOfferedError) and not (apis and api == "chat")
+            if not no_template and not not_offered and "num_labels" not in str(error):
                 return _unanswered(error)
     if not apis:
         raise FailureError(f"The server offers none of the APIs that smoke can judge: {', '.join(requests)}.")

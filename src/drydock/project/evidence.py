@@ -7,11 +7,12 @@ from pydantic import AwareDatetime, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from drydock.project.actor import Actor
+from drydock.project.measurements import Measurements
 from drydock.project.recipe import Recipe, Serving
 from drydock.schema import Digest, Record, RecordDocument, Sha256, added
+from drydock.schema import Status as Status
 from drydock.util.redaction import Masked
 
-Status = Literal["pass", "warn", "fail", "skip"]
 Cause = Literal["image", "host", "interrupted"]
 Level = Literal["failed", "checked", "served"]
 
@@ -44,6 +45,8 @@ class ModelUsed(Record):
     """The hash of what was served and asked, which limits and other hardware's tables are no part of."""
     weights_sha256: Sha256 | None = added(None)
     """The hash of a folder's files."""
+    parts: dict[str, str] = added({})
+    """The commit or the hash of each adapter, chat template and draft model."""
 
     @classmethod
     def of(cls, recipe: Recipe, serving: Serving, revision: str | None, weights_sha256: str | None) -> Self:
@@ -82,3 +85,4 @@ class SmokeResult(RecordDocument):
     metrics: dict[str, float] = {}
     finished_at: AwareDatetime
     by: Actor | None = added(None)
+    measurements: Measurements | None = added(None)

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,9 @@ from packaging.utils import canonicalize_name
 from drydock.errors import InputError, suggest
 from drydock.project.build_info import tag_safe
 from drydock.project.lock_file import Lock
-from drydock.project.recipe import Recipe, split_hub_name
+from drydock.project.recipe import Recipe
+from drydock.project.recipe_extends import extend_recipe
+from drydock.project.recipe_parts import LOCAL, split_hub_name
 from drydock.project.target import Target
 from drydock.schema import package_name, rekey
 from drydock.settings import user_path
@@ -93,15 +95,7 @@ class Project:
         """A target's name, then the name of each one that it extends."""
         if name not in self.target_names():
             raise InputError(f"There is no target called {name!r} in {self.root}.", self._target_hint(name))
-        names = [name]
-        while (parent := self._written(names[-1]).get("extends")) is not None:
-            path = self.target_path(names[-1])
-            if parent in names:
-                raise InputError(f"{path}: extends: {' -> '.join([*names, parent])} is a loop.")
-            if parent not in self.target_names():
-                raise InputError(f"{path}: extends: there is no target {parent!r}.", self._target_hint(str(parent)))
-            names.append(parent)
-        return names
+        return _lineage(name, "target", self.target_names(), self.target_path, self._written)
 
     def lock(self, name: str) -> Lock | None:
         path = self.lock_path(name)
@@ -116,8 +110,18 @@ class Project:
                 f"There is no recipe called {name!r} in {self.root / 'models'}.",
                 f"{suggest(name, self.recipe_names())} A Hub id (owner/name) or a folder works too.".strip(),
             )
-        path = self.root / "models" / f"{name}.toml"
-        return files.parse(Recipe, _read(path) | {"name": name}, path)
+        names = _lineage(name, "recipe", self.recipe_names(), self._recipe_path, self._written_recipe)
+        data: dict[str, Any] = {}
+        for ancestor in reversed(names):
+            data = extend_recipe(data, self._written_recipe(ancestor))
+        source = f"{self._recipe_path(name)}" + (f" (with {', '.join(names[1:])})" if names[1:] else "")
+        return files.parse(Recipe, data | {"name": name}, source)
+
+    def file(self, relative: str) -> Path:
+        """One that a recipe names."""
+        if not (path := self.root / relative).is_file():
+            raise InputError(f"The recipe names {relative}, and there is no such file in {self.root}.")
+        return path
 
     def model(self, text: str) -> ModelChoice:
         """What `--model` named: a recipe, a folder, or a Hub id or URL."""
@@ -131,7 +135,7 @@ class Project:
             inside = written.is_relative_to(self.root) and written != self.root
             label = written.relative_to(self.root) if inside else Path(*written.parts[-2:])
             name = tag_safe(written.name.lower())[:48] or "local"
-            return ModelChoice(Recipe(name=name, repository="local"), folder.resolve(), label.as_posix())
+            return ModelChoice(Recipe(name=name, repository=LOCAL), folder.resolve(), label.as_posix())
         if "/" not in text:
             return ModelChoice(self.recipe(text))
         try:
@@ -145,6 +149,12 @@ class Project:
     def _written(self, name: str) -> dict[str, Any]:
         return tomllib.loads(self.drafts[name]) if name in self.drafts else _read(self.target_path(name))
 
+    def _written_recipe(self, name: str) -> dict[str, Any]:
+        return _read(self._recipe_path(name))
+
+    def _recipe_path(self, name: str) -> Path:
+        return self.root / "models" / f"{name}.toml"
+
     def _target_hint(self, name: str) -> str:
         return suggest(name, self.target_names()) or "Run `drydock init` to start a project here."
 
@@ -156,6 +166,20 @@ def _read(path: Path) -> dict[str, Any]:
     if "name" in data:
         raise InputError(f"{path}: name: the name comes from the path.", "Remove this key.")
     return data
+
+
+def _lineage(
+    name: str, kind: str, known: list[str], path_of: Callable[[str], Path], read: Callable[[str], dict[str, Any]]
+) -> list[str]:
+    names = [name]
+    while (parent := read(names[-1]).get("extends")) is not None:
+        path = path_of(names[-1])
+        if parent in names:
+            raise InputError(f"{path}: extends: {' -> '.join([*names, parent])} is a loop.")
+        if parent not in known:
+            raise InputError(f"{path}: extends: there is no {kind} {parent!r}.", suggest(str(parent), known))
+        names.append(parent)
+    return names
 
 
 def _extend(parent: dict[str, Any], child: dict[str, Any], path: Path) -> dict[str, Any]:

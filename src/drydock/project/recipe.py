@@ -3,40 +3,24 @@
 import json
 import math
 import re
+from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, JsonValue, model_validator
 
 from drydock.errors import suggest
 from drydock.hardware.devices import devices
-from drydock.schema import Document, Family, Line, Model, Name, fingerprint, keyed_by
+from drydock.project.limits import Limits as Limits
+from drydock.project.recipe_parts import Case, Load, ModelFiles, ProjectFile, Questions
+from drydock.schema import Document, Family, Line, Model, Name, added, fingerprint, keyed_by
 from drydock.util.redaction import PublicEnvironment
 
-Modality = Literal["image", "audio"]
+Modality = Literal["image", "audio", "video"]
 
-_HUB_ID = r"[A-Za-z0-9][\w.-]*(?:/[A-Za-z0-9][\w.-]*)?"
-_HUB_URL = re.compile(
-    r"(?:hf://|(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/)"
-    rf"(?P<id>{_HUB_ID})(?:/(?:tree|blob|resolve|commit)/(?P<revision>[^/?#]+))?(?:[/?#].*)?",
-    re.ASCII,
-)
-
-
-def split_hub_name(text: str) -> tuple[str, str | None]:
-    """The repository, and the revision if one is named, of a Hub id, `id@revision` or a Hub URL."""
-    text = text.strip()
-    found = _HUB_URL.fullmatch(text) or re.fullmatch(rf"(?P<id>{_HUB_ID})(?:@(?P<revision>\S+))?", text, re.ASCII)
-    if not found:
-        raise ValueError(f"{text!r} is not a Hub id such as 'google/gemma-3-27b-it'")
-    return found["id"], found["revision"]
-
-
-def _repository(text: str) -> str:
-    repository, revision = split_hub_name(text)
-    if revision not in (None, "main"):
-        raise ValueError(f"put the revision in its own key: revision = {revision!r}")
-    return repository
-
+SUPPLIED = "/supplied"
+"""Where a container finds each of the files that a recipe names, in a folder of its own."""
+CHAT_TEMPLATE, DRAFT = "chat-template", "draft"
 
 _NOT_FOR_A_RECIPE = {
     "model": "The model is the recipe's `repository`",
@@ -49,7 +33,7 @@ _NOT_FOR_A_RECIPE = {
 _SHORT = {"tp": "tensor-parallel-size", "pp": "pipeline-parallel-size", "dp": "data-parallel-size"}
 
 
-def _flag_name(spelling: str) -> str:
+def flag_name(spelling: str) -> str:
     name = spelling.lstrip("-").replace("_", "-")
     if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
         raise ValueError(f"{spelling!r} is not the name of a flag")
@@ -67,7 +51,7 @@ def _flag_values(flags: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return flags
 
 
-Flags = Annotated[dict[str, JsonValue], keyed_by(_flag_name), AfterValidator(_flag_values)]
+Flags = Annotated[dict[str, JsonValue], keyed_by(flag_name), AfterValidator(_flag_values)]
 
 
 class Serving(Model):
@@ -88,36 +72,35 @@ class Serving(Model):
     def device_count(self) -> int:
         return math.prod(int(str(self.serve.get(name) or 1)) for name in _SHORT.values())
 
+    def values(self, flag: str) -> list[JsonValue]:
+        value = self.serve.get(flag) or []
+        return value if isinstance(value, list) else [value]
 
-class Limits(Model):
-    ready_seconds: Annotated[int, Field(gt=0)] = 900
-    request_seconds: Annotated[int, Field(gt=0)] = 300
+    def table(self, flag: str) -> dict[str, JsonValue]:
+        return found if isinstance(found := _decoded(self.serve.get(flag)), dict) else {}
 
-
-class Case(Model):
-    """A request of the recipe's own. The answer must hold one of `expect`, in any case."""
-
-    name: Name
-    prompt: str
-    expect: list[Annotated[str, Field(min_length=1)]] = []
-    api: Literal["chat", "completion"] = "chat"
-    image: Literal["red", "green", "blue"] | None = None
-    """Sends a picture of this colour with the prompt."""
-    audio: Literal["morning", "weather"] | None = None
-    """Sends the spoken sentence that holds this word."""
-    max_tokens: Annotated[int, Field(gt=0)] = 64
-
-    @model_validator(mode="after")
-    def _media_needs_chat(self) -> Self:
-        if self.api != "chat" and (self.image or self.audio):
-            raise ValueError('an image or audio goes with api = "chat"')
-        return self
+    def adapters(self) -> dict[str, str]:
+        """The path of each, by its name."""
+        pairs = [
+            (each.get("name"), each.get("path")) if isinstance(each, dict) else str(each).partition("=")[::2]
+            for each in map(_decoded, self.values("lora-modules"))
+        ]
+        return {str(name): str(path) for name, path in pairs if name and path}
 
 
-class Recipe(Document):
+def _decoded(value: JsonValue) -> JsonValue:
+    """vLLM takes a table as JSON, which a recipe may also hold as text."""
+    with suppress(ValueError):
+        return json.loads(value) if isinstance(value, str) else value
+    return value
+
+
+def adapter_folder(name: str) -> str:
+    return f"adapter-{name}"
+
+
+class Recipe(ModelFiles, Document):
     name: Line
-    repository: Annotated[str, AfterValidator(_repository)]
-    revision: Line = "main"
     serve: Flags = {}
     env: PublicEnvironment = {}
     hardware: dict[Name, Serving] = {}
@@ -126,6 +109,11 @@ class Recipe(Document):
     """What the model must take besides text. Smoke also tests any other that it finds."""
     limits: Limits = Limits()
     cases: list[Case] = []
+    adapters: dict[Name, ModelFiles] = added({})
+    chat_template: ProjectFile | None = added(None)
+    draft: ModelFiles | None = added(None)
+    accuracy: Questions | None = added(None)
+    speed: Load | Literal[False] = added(Load())
 
     @model_validator(mode="after")
     def _names_are_sound(self) -> Self:
@@ -136,12 +124,14 @@ class Recipe(Document):
         names = [case.name for case in self.cases]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"cases: two are called {twice!r}")
+        adapters = {name for hardware in (None, *self.hardware) for name in self.serving(hardware).adapters()}
+        if case := next((case for case in self.cases if case.adapter and case.adapter not in adapters), None):
+            raise ValueError(f"cases: {case.name}: there is no adapter {case.adapter!r}")
         return self
 
     @property
     def needs(self) -> frozenset[str]:
-        in_cases = [kind for kind in get_args(Modality) if any(getattr(case, kind) for case in self.cases)]
-        return frozenset([*self.modalities, *in_cases])
+        return frozenset(self.modalities).union(*(case.needs for case in self.cases))
 
     @property
     def sha256(self) -> str:
@@ -155,7 +145,8 @@ class Recipe(Document):
         """
         flags = {name: value for name, value in serving.serve.items() if value is not False}
         served = {"serve": flags, "env": serving.env, "modalities": sorted(self.needs)}
-        return fingerprint(self.model_copy(update=served | {"name": "", "hardware": {}, "limits": Limits()}))
+        reset = {"name": "", "hardware": {}, "limits": Limits(), "speed": Load()}
+        return fingerprint(self.model_copy(update=served | reset))
 
     def serving(self, *hardware: str | None) -> Serving:
         """The settings with each named override applied in turn: give the family, then the device."""
@@ -163,4 +154,20 @@ class Recipe(Document):
         for override in (self.hardware[name] for name in hardware if name in self.hardware):
             serve |= override.serve
             env |= override.env
-        return Serving(serve=serve, env=env)
+        return Serving(serve=serve | self._file_flags(Serving(serve=serve)), env=env)
+
+    def with_flags(self, flags: dict[str, JsonValue]) -> Self:
+        """With flags that win over all of its own, on any hardware."""
+        hardware = {name: each.updated(serve=each.serve | flags) for name, each in self.hardware.items()}
+        return self.updated(serve=self.serve | flags, hardware=hardware)
+
+    def _file_flags(self, given: Serving) -> dict[str, JsonValue]:
+        flags: dict[str, JsonValue] = {}
+        if self.adapters:
+            named = [f"{name}={SUPPLIED}/{adapter_folder(name)}" for name in self.adapters]
+            flags |= {"enable-lora": True, "lora-modules": [*given.values("lora-modules"), *named]}
+        if self.chat_template:
+            flags["chat-template"] = f"{SUPPLIED}/{CHAT_TEMPLATE}/{PurePosixPath(self.chat_template).name}"
+        if self.draft:
+            flags["speculative-config"] = given.table("speculative-config") | {"model": f"{SUPPLIED}/{DRAFT}"}
+        return flags

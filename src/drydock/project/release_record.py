@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AwareDatetime, Field, model_validator
 
 from drydock.project.actor import Actor
+from drydock.project.measurements import Comparison
 from drydock.schema import Digest, Document, Line, Model, Record, RecordDocument, added, matching
 
 TagName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", "a tag")]
@@ -61,6 +62,9 @@ class ReleaseRecord(RecordDocument):
     target: str | None = added(None)
     served_on: dict[str, list[str]] = added({})
     """The hardware on which each recipe had served."""
+    comparisons: list[Comparison] = added([])
+    regressions: list[str] = added([])
+    """Those that `--reason` accepted, in words."""
     withdrew: list[Digest] = added([])
     """Every image that a rollback withdrew, with those that it skipped over."""
     stored_as: Digest | None = added(None)

@@ -145,6 +145,8 @@ def _judge(verdict: GateResult, build: BuildInfo, runs: list[SmokeResult], recip
     if good or device:
         # A failure on some other kind of device says nothing about this one, unless the target is meant for it.
         against = [run for run in against if run.hardware in (None, device, *build.requires_no_failure_on)]
+    if good and recipe != ANY_MODEL and not build.baked_model:
+        against = [run for run in against if not _was_mended(run, good[-1])]
     if good and recipe == ANY_MODEL:
         # No model in particular is promised, so one may fail where another serves.
         working = {None, *(run.hardware for run in standing)}
@@ -178,6 +180,14 @@ def _covers(passed: SmokeResult, failure: SmokeResult) -> bool:
     same_model = not failure.model or (passed.model and passed.model.is_same_test(failure.model))
     same_hardware = not failure.hardware or (passed.hardware == failure.hardware and passed.level == "served")
     return bool(same_model and same_hardware)
+
+
+def _was_mended(failure: SmokeResult, passed: SmokeResult) -> bool:
+    """Whether the recipe's folder has other files since, with which it passed on the same hardware."""
+    if not (failure.model and passed.model and failure.model.weights_sha256):
+        return False
+    now = failure.updated(model=failure.model.updated(weights_sha256=passed.model.weights_sha256))
+    return passed.finished_at > failure.finished_at and _covers(passed, now)
 
 
 def _undoes(failure: SmokeResult, passed: SmokeResult) -> bool:

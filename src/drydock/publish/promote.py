@@ -17,7 +17,7 @@ from drydock.project.actor import Actor
 from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import SmokeResult
 from drydock.project.release_record import ReleaseRecord
-from drydock.publish import gate, safeguards
+from drydock.publish import gate, regressions, safeguards
 from drydock.publish.evidence import Evidence, read_evidence
 from drydock.publish.history import ReleaseHistory, gone
 from drydock.publish.locate import published_name
@@ -153,6 +153,10 @@ def _plan(
 
     if history.records and (last := history.records[-1]).digest == build.digest:
         names = list(dict.fromkeys([n for n in last.names if remote.resolve(n) in (None, build.digest)] + names))
+    comparisons = regressions.compare_candidate(
+        ws.project, regressions.Baselines(history, options.trust), build, verdict
+    )
+    accepted = regressions.require_no_regression(ws, history, build.digest, comparisons, options.reason)
     before = [release for release in history.timeline.releases if release.digest != build.digest]
     return ReleaseRecord(
         action="promote",
@@ -171,6 +175,8 @@ def _plan(
         repository=str(remote.repository),
         target=build.target,
         served_on=verdict.served_on,
+        comparisons=comparisons,
+        regressions=accepted,
     )
 
 
@@ -208,5 +214,5 @@ def _holders(remote: Remote, moving: Iterable[str], digest: str) -> dict[str, st
 
 def _says_the_same(old: ReleaseRecord, new: ReleaseRecord) -> bool:
     """A repeated promotion adds a record only if it has something to add."""
-    keys = ("action", "digest", "tags", "names", "waived", "scan", "trusted")
+    keys = ("action", "digest", "tags", "names", "waived", "regressions", "scan", "trusted")
     return all(getattr(old, key) == getattr(new, key) for key in keys) and new.reason in ("", old.reason)

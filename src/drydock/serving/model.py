@@ -2,24 +2,28 @@
 
 import tarfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from drydock import oci
 from drydock.errors import CheckError
 from drydock.images import RunnableImage
 from drydock.project.build_info import BAKED_MODEL_ENV, BuildInfo
+from drydock.project.extra_flags import parse_flags
 from drydock.project.folder import ModelChoice
-from drydock.project.recipe import Recipe, Serving, split_hub_name
+from drydock.project.recipe import Recipe, Serving
+from drydock.project.recipe_parts import LOCAL, split_hub_name
 from drydock.publish.push import fetch_build_info
 from drydock.serving.launch import Workload
+from drydock.serving.recipe_files import recipe_files
 from drydock.serving.runners import Runner
 from drydock.serving.supplies import Supply, supply_model
 from drydock.util import disk, process
 from drydock.weights import Snapshot, ensure_weights
 from drydock.weights.content import content_sha256
+from drydock.weights.fetch import located
 from drydock.weights.hub.listing import COMMIT, stays_inside
-from drydock.weights.layers import BAKED_FOLDER
+from drydock.weights.snapshot import BAKED_FOLDER
 from drydock.workspace import Workspace
 
 _WEIGHTS = ("*.safetensors", "*.bin", "*.pt")
@@ -36,6 +40,8 @@ class ServedModel:
     flags: Sequence[str] = ()
     weights_sha256: str | None = None
     """The content of a folder, where it is known."""
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """The content of each of the recipe's other files."""
 
     def name(self, serving: Serving) -> str:
         """What clients call the model."""
@@ -59,7 +65,7 @@ def baked_model(ws: Workspace, image: RunnableImage, choice: ModelChoice | None)
     if not (argument := image.env.get(BAKED_MODEL_ENV)):
         return None
     baked = build.baked_model if (build := described(ws, image)) else None
-    repository, revision = "local" if argument.startswith("/") else argument, baked.revision if baked else None
+    repository, revision = LOCAL if argument.startswith("/") else argument, baked.revision if baked else None
     if choice:
         recipe = choice.recipe
     elif baked and not baked.source and baked.recipe in ws.project.recipe_names():
@@ -71,10 +77,19 @@ def baked_model(ws: Workspace, image: RunnableImage, choice: ModelChoice | None)
     if recipe.repository != repository or other_commit:
         return None
     content = baked.weights_sha256 if baked else None
+    choice = choice and located(ws, choice)
     if choice and choice.folder and content != content_sha256(ensure_weights(ws, choice, config_only=True)):
         ws.report.warn(f"{choice.folder} differs from the weights in the image, so this run says nothing about those.")
         return None
     return ServedModel(recipe, argument, revision, weights_sha256=content)
+
+
+def wanted_model(
+    ws: Workspace, image: RunnableImage, choice: ModelChoice | None, vllm_args: str = ""
+) -> ServedModel | ModelChoice | None:
+    """The baked model or else the chosen one, with the flags of the command line in its recipe."""
+    wanted = baked_model(ws, image, choice) or choice
+    return wanted and replace(wanted, recipe=wanted.recipe.with_flags(parse_flags(vllm_args)))
 
 
 def prepare_model(
@@ -82,9 +97,15 @@ def prepare_model(
 ) -> tuple[ServedModel, Snapshot]:
     """The model, with its files on this host. Of a baked model those are all but the weights."""
     if isinstance(wanted, ServedModel):
-        return wanted, ensure_weights(ws, ModelChoice(wanted.recipe, _small_files(ws, runner, image)), config_only=True)
+        snapshot = ensure_weights(ws, ModelChoice(wanted.recipe, _small_files(ws, runner, image)), config_only=True)
+        return with_recipe_files(ws, wanted, config_only=config_only), snapshot
     snapshot = ensure_weights(ws, wanted, config_only=config_only)
-    return mounted(wanted.recipe, snapshot), snapshot
+    return with_recipe_files(ws, mounted(wanted.recipe, snapshot), config_only=config_only), snapshot
+
+
+def with_recipe_files(ws: Workspace, model: ServedModel, *, config_only: bool = False) -> ServedModel:
+    found = recipe_files(ws, model.recipe, config_only=config_only)
+    return replace(model, supplies=[*model.supplies, *found.supplies], parts=found.contents)
 
 
 def mounted(recipe: Recipe, snapshot: Snapshot) -> ServedModel:

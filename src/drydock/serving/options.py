@@ -24,6 +24,7 @@ class ServeOptions:
     address: Address = field(default_factory=Address)
     host_network: bool = False
     force: bool = False
+    vllm_args: str = ""
 
     def __post_init__(self) -> None:
         if not self.image:
@@ -48,8 +49,8 @@ def parse_address(host: str, port: str) -> Address:
     return Address(str(ip), int(port or PORT))
 
 
-def the_model(baked: ServedModel | None, choice: ModelChoice | None) -> ServedModel | ModelChoice:
-    if wanted := baked or choice:
+def the_model(wanted: ServedModel | ModelChoice | None) -> ServedModel | ModelChoice:
+    if wanted:
         return wanted
     raise InputError("Name a model with --model: a recipe, a Hub id or a folder.")
 

@@ -14,13 +14,14 @@ from drydock.project.recipe import Recipe
 from drydock.serving import forms
 from drydock.serving.image_under_test import ImageUnderTest, examine
 from drydock.serving.launch import Launch
-from drydock.serving.model import ServedModel, baked_model, described, mounted
+from drydock.serving.model import ServedModel, described, mounted, wanted_model, with_recipe_files
 from drydock.serving.options import ServeOptions, the_model, warn_if_untested
 from drydock.serving.placement import NoHardwareError, Placement, assume, parse_gpus, place
 from drydock.serving.plan import plan
 from drydock.serving.runners.engine import EngineRunner
 from drydock.serving.supplies import HubSource, Supply
 from drydock.weights import Snapshot, ensure_weights
+from drydock.weights.fetch import located
 from drydock.weights.hub import HubCache
 from drydock.weights.snapshot import FOLDER_MOUNT, HUB_MOUNT
 from drydock.workspace import Workspace
@@ -45,8 +46,8 @@ def print_form(ws: Workspace, options: ServeOptions, form: str, *, repo: str = "
         raise InputError("Kubernetes chooses the devices itself.", "Leave out --gpus.")
     choice = ws.project.model(options.model) if options.model else None
     image = _describe(ws, options, (repo or ws.settings.repo) if cluster else repo)
-    wanted = the_model(baked_model(ws, image, choice), choice)
-    model = wanted if isinstance(wanted, ServedModel) else _model(ws, wanted, cluster)
+    wanted = the_model(wanted_model(ws, image, choice, options.vllm_args))
+    model = with_recipe_files(ws, wanted if isinstance(wanted, ServedModel) else _model(ws, wanted, cluster))
     warn_if_untested(ws, image.build, model)
     if cluster and not image.remote:
         raise InputError(
@@ -121,7 +122,7 @@ def _placement(image: ImageUnderTest, recipe: Recipe, gpus: str, cluster: bool) 
 
 
 def _model(ws: Workspace, choice: ModelChoice, cluster: bool) -> ServedModel:
-    recipe = choice.recipe
+    choice, recipe = located(ws, choice), choice.recipe
     if choice.folder:
         if cluster:
             return ServedModel(

@@ -7,7 +7,7 @@ from typing import NoReturn
 from drydock.errors import CheckError
 from drydock.project.evidence import Check
 from drydock.serving.image_under_test import examine
-from drydock.serving.model import baked_model, prepare_model
+from drydock.serving.model import prepare_model, wanted_model
 from drydock.serving.options import ServeOptions, the_model, warn_if_untested
 from drydock.serving.plan import plan
 from drydock.serving.preflight import FORCE, describe, run_preflight
@@ -23,7 +23,7 @@ def serve(ws: Workspace, options: ServeOptions) -> NoReturn:
     claim(options.address)
     runner = EngineRunner(ws)
     opened = runner.open_image(options.image)
-    wanted = the_model(baked_model(ws, opened, choice), choice)
+    wanted = the_model(wanted_model(ws, opened, choice, options.vllm_args))
     image, recipe = examine(ws, runner, opened, options.target), wanted.recipe
     placement = runner.place(image.family, image.architectures, recipe, options.gpus)
     model, snapshot = prepare_model(ws, runner, image, wanted)

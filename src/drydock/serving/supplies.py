@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from drydock.engine import Mount
+from drydock.project.recipe import SUPPLIED
 from drydock.weights import Snapshot
 from drydock.weights.hub import HubFile
 from drydock.workspace import Workspace
-
-_SUPPLIED = "/supplied"
 
 
 @dataclass(frozen=True)
@@ -61,4 +60,4 @@ def supply(ws: Workspace, source: Path | Snapshot, name: str) -> Supply:
         # A clone's .git folder holds its remote's credentials, and a second copy of every large file.
         files = [HubFile(path=str(path)) for path in inside if ".git" not in path.parts]
         source = Snapshot(ws, name, None, folder, None, files, [])
-    return Supply(source.as_folder(f"{_SUPPLIED}/{name}"), HubSource.of(source))
+    return Supply(source.as_folder(f"{SUPPLIED}/{name}"), HubSource.of(source))

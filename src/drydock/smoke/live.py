@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from drydock.errors import HostError
 from drydock.hardware.run_settings import run_settings
-from drydock.probes.messages import DevicesSettings, Findings, LiveSettings, RecipeCase
+from drydock.probes import measure
+from drydock.probes.messages import DevicesSettings, Findings
 from drydock.project.evidence import Check
 from drydock.serving.image_under_test import ImageUnderTest
 from drydock.serving.launch import Address, Workload
@@ -16,6 +17,7 @@ from drydock.serving.plan import plan
 from drydock.serving.run_probe import Probed, run_probe
 from drydock.serving.runners import Runner
 from drydock.serving.server import ENGINE_LOG, Server, append_log, claim, start_server
+from drydock.smoke import requests
 from drydock.workspace import Workspace
 
 _DEVICE_SECONDS = 3600
@@ -69,16 +71,17 @@ def check_server(
         if any(check.status == "fail" for check in ready.checks):
             rest = Check(name="live", status="skip", detail="Not run: the server did not get as far as an answer.")
             return Seen([*_explained(server, ready), rest], ready.found)
-        settings = LiveSettings(
-            **vars(server.settings),
-            apis=ready.found.apis or [],
-            max_model_len=ready.found.max_model_len,
-            modalities=sorted(modalities),
-            cases=[cast(RecipeCase, case.model_dump()) for case in recipe.cases],
-        )
+        asking = ws.project, server.settings, ready.found, recipe, placement.serving
+        settings = requests.live_settings(*asking, modalities)
         with ws.report.task("Running the live cases"):
             cases = server.probe(settings, (_MOST_REQUESTS + len(recipe.cases)) * recipe.limits.request_seconds)
-        return Seen([*ready.checks, *_explained(server, cases)], ready.found | cases.found)
+        checks, found = [*ready.checks, *_explained(server, cases)], ready.found | cases.found
+        if any(check.status == "fail" for check in checks):
+            return Seen(checks, found)
+        measuring = requests.measure_settings(*asking, placement.family, model.argument)
+        with ws.report.task("Measuring"):
+            measured = server.probe(measuring, 3 * measure.seconds(measuring))
+        return Seen([*checks, *_explained(server, measured)], found | measured.found)
 
 
 def _explained(server: Server, probed: Probed) -> list[Check]:

@@ -4,7 +4,10 @@ import re
 from xml.etree import ElementTree
 
 from drydock import oci
+from drydock.compare.text import markdown as comparison_markdown
 from drydock.project.evidence import SmokeResult
+from drydock.project.measurements import Comparison
+from drydock.util.markdown import escaped
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _MARKS = {"pass": "pass", "warn": "**warn**", "fail": "**FAIL**", "skip": "skip"}
@@ -56,18 +59,15 @@ def junit(result: SmokeResult, reproduce: str) -> str:
     return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_XML.sub("\ufffd", document) + "\n"
 
 
-def markdown(result: SmokeResult, reproduce: str) -> str:
-    lines = [f"### Smoke: {_text(subject_of(result))} is `{result.level}`", "", f"`{result.digest}`", ""]
+def markdown(result: SmokeResult, reproduce: str, comparison: Comparison | None = None) -> str:
+    lines = [f"### Smoke: {escaped(subject_of(result))} is `{result.level}`", "", f"`{result.digest}`", ""]
     if metrics := metrics_of(result):
         lines += [metrics, ""]
+    lines += [*comparison_markdown(comparison), ""] if comparison else []
     lines += ["| Check | Status | Detail |", "|---|---|---|"]
     for check in sorted(result.checks, key=lambda check: check.status != "fail"):
         detail = "\n".join(filter(None, [check.detail, check.fix]))
-        lines.append(f"| {_text(check.name)} | {_MARKS[check.status]} | {_text(detail)} |")
+        lines.append(f"| {escaped(check.name)} | {_MARKS[check.status]} | {escaped(detail)} |")
     if result.level == "failed":
         lines += ["", "Reproduce it with:", "", *(f"    {line}" for line in reproduce.splitlines())]
     return "\n".join(lines) + "\n\n"
-
-
-def _text(text: str) -> str:
-    return "<br>".join(re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", line) for line in text.splitlines())

@@ -9,6 +9,8 @@ from drydock.attachments.signing import signer_from
 from drydock.errors import DrydockError, HostError, InputError, suggest
 from drydock.images import RunnableImage
 from drydock.project.evidence import SmokeResult
+from drydock.project.extra_flags import parse_flags
+from drydock.project.measurements import Comparison
 from drydock.publish.locate import published_copies
 from drydock.publish.push import attach_smoke
 from drydock.serving.image_under_test import examine
@@ -17,6 +19,7 @@ from drydock.serving.runners import Runner
 from drydock.serving.runners.engine import EngineRunner
 from drydock.serving.server import ENGINE_LOG, SERVER_LOG, append_log, log_folder
 from drydock.smoke import rehearsal, static
+from drydock.smoke.baseline import comparer
 from drydock.smoke.trial import CHECKS_LOG, Trial, TrialOptions
 from drydock.workspace import Workspace
 
@@ -29,6 +32,8 @@ class SmokeOptions(TrialOptions):
     attach: bool = False
     key: str = ""
     keyless: bool = False
+    baseline: str = ""
+    repo: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class SmokeRun:
     """Why the result was not recorded, or nothing if it was."""
     attach_error: DrydockError | None = None
     """Why the result did not reach the registry. The run took too long to lose it to an exception."""
+    comparison: Comparison | None = None
 
 
 def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | None = None) -> SmokeRun:
@@ -51,6 +57,7 @@ def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | 
     runner = runner or EngineRunner(ws)
     image = runner.open_image(name)
     copies = published_copies(ws, name, image) if options.attach else []
+    compared = comparer(ws, image, options.baseline, options.repo)
     logs = options.logs or log_folder(ws, "smoke", image.digest, choice.recipe.name if choice else "")
     for stale in (CHECKS_LOG, ENGINE_LOG, SERVER_LOG):
         (logs / stale).unlink(missing_ok=True)
@@ -67,6 +74,7 @@ def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | 
     if trial.not_evidence:
         return run
     build_records.record_smoke(ws, result, own_file=bool(image.remote))
+    run = replace(run, comparison=compared(result))
     try:
         for reference in copies:
             attach_smoke(ws, reference, result, options.key, options.keyless)
@@ -80,6 +88,7 @@ def _validate(ws: Workspace, name: str, options: SmokeOptions) -> None:
         raise InputError("Name an image with --image: a target, or an image reference.")
     if options.gpus:
         parse_gpus(options.gpus)
+    parse_flags(options.vllm_args)
     known = [*static.NAMES, *rehearsal.NAMES]
     for check in sorted(options.only):
         if check not in known:
@@ -106,5 +115,6 @@ def _reproduce(runner: Runner, image: RunnableImage, options: SmokeOptions) -> s
         "only": ",".join(sorted(options.only)),
     }
     words += [word for flag, value in values.items() if value for word in (f"--{flag}", value)]
+    words += [f"--vllm-args={options.vllm_args}"] * bool(options.vllm_args)
     words += ["--require-hardware"] * options.require_hardware + ["--force"] * options.force
     return shlex.join([*words, *runner.flags()])

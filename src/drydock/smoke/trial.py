@@ -13,11 +13,11 @@ from drydock.project.evidence import Check, Level, ModelUsed, SmokeResult
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe, Serving
 from drydock.serving.image_under_test import ImageUnderTest
-from drydock.serving.model import ServedModel, baked_model, prepare_model
+from drydock.serving.model import ServedModel, prepare_model, wanted_model
 from drydock.serving.placement import NoHardwareError, Placement, assume
 from drydock.serving.preflight import FORCE, run_preflight
 from drydock.serving.runners import Runner
-from drydock.smoke import rehearsal, static
+from drydock.smoke import rehearsal, requests, static
 from drydock.smoke.live import Seen, check_devices, check_server
 from drydock.smoke.reports import METRICS
 from drydock.weights.content import content_sha256
@@ -33,6 +33,7 @@ class TrialOptions:
     force: bool = False
     """Start the server although the preflight foresees a failure."""
     only: frozenset[str] = frozenset()
+    vllm_args: str = ""
 
 
 @dataclass
@@ -58,7 +59,8 @@ class Trial:
     def run(self, choice: ModelChoice | None) -> SmokeResult:
         self.logs.mkdir(parents=True, exist_ok=True)
         ws, runner, image, only, log = self.ws, self.runner, self.image, self.options.only, self.logs / CHECKS_LOG
-        wanted = baked_model(ws, image, choice) or choice
+        if wanted := wanted_model(ws, image, choice, self.options.vllm_args):
+            requests.check_files(ws.project, wanted.recipe)
         placement, absent = self._place(wanted.recipe if wanted else None)
         modalities = _taken(wanted.recipe.needs if wanted else frozenset(), placement.serving)
         self.checks += static.static_checks(ws, runner, image, needs=modalities, only=only, log=log)
@@ -67,8 +69,9 @@ class Trial:
             model, snapshot = prepare_model(ws, runner, image, wanted, config_only=bool(absent or self.failed))
             if isinstance(wanted, ModelChoice) and not only:
                 model = replace(model, weights_sha256=content_sha256(snapshot))
+            others = [supply for supply in model.supplies if not supply.is_model]
             rehearsed = rehearsal.rehearse(
-                ws, runner, image, snapshot, placement.serving, needs=modalities, only=only, log=log
+                ws, runner, image, snapshot, placement.serving, supplies=others, needs=modalities, only=only, log=log
             )
             self.checks += rehearsed.checks
             modalities |= _taken(frozenset(rehearsed.modalities), placement.serving)
@@ -137,13 +140,14 @@ class Trial:
             level=level,
             checks=self.checks,
             target=image.target.name if image.target else None,
-            model=used,
+            model=used and model and used.updated(parts=dict(model.parts)),
             hardware=self.hardware,
             devices=self.found.devices or [],
             versions={name: image.versions[name] for name in pins if name in image.versions},
             metrics={name: round(value, 3) for name, value in self.found.known().items() if name in METRICS},
             finished_at=datetime.now(UTC),
             by=Actor.current(self.ws.settings.variables),
+            measurements=requests.measurements(self.found, model.recipe) if model and self.answered else None,
         )
 
 

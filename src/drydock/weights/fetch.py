@@ -4,16 +4,19 @@ import contextlib
 import errno
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from drydock.errors import CheckError, DrydockError, HostError, InputError
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe
+from drydock.settings import user_path
 from drydock.util import disk, files
 from drydock.weights import selection, verify
 from drydock.weights.hub import Hub, HubCache, HubFile, Listing
 from drydock.weights.hub.listing import COMMIT, stays_inside
+from drydock.weights.image import unpacked
 from drydock.weights.snapshot import Snapshot
 from drydock.workspace import Workspace
 
@@ -23,14 +26,28 @@ _EDITABLE = (".json", ".jinja", ".py", ".txt")
 Provide = Callable[[Sequence[HubFile]], None]
 
 
-def ensure_weights(ws: Workspace, choice: ModelChoice, *, config_only: bool = False, rehash: bool = False) -> Snapshot:
-    """The model, verified. With `config_only`, all of it but the weights."""
+def located(ws: Workspace, choice: ModelChoice) -> ModelChoice:
+    """With the folder that its recipe names, or that holds its recipe's weights image."""
     recipe = choice.recipe
+    if choice.folder or not (recipe.folder or recipe.image):
+        return choice
+    folder = unpacked(ws, recipe.image) if recipe.image else ws.project.root / user_path(str(recipe.folder))
+    if not folder.is_dir():
+        raise InputError(f"{recipe.name}: there is no folder {folder}.", "Correct `folder` in the recipe.")
+    return replace(choice, folder=folder.resolve())
+
+
+def ensure_weights(
+    ws: Workspace, choice: ModelChoice, *, config_only: bool = False, rehash: bool = False, adapter: bool = False
+) -> Snapshot:
+    """The model or the adapter, verified. With `config_only`, all of it but the weights."""
+    choice, recipe = located(ws, choice), choice.recipe
+    gather = partial(_gather, choice=choice, config_only=config_only, adapter=adapter)
     if folder := choice.folder:
         paths = [path for path in [*folder.glob("*"), *folder.glob("*/*")] if not path.is_dir()]
         names = sorted(filter(stays_inside, (path.relative_to(folder).as_posix() for path in paths)))
         provide = partial(_require, ws, folder, rehash=rehash)
-        present, weights = _gather(folder, [HubFile(path=name) for name in names], choice, provide, config_only)
+        present, weights = gather(folder, [HubFile(path=name) for name in names], provide)
         return Snapshot(ws, recipe.repository, None, folder, None, present, weights)
 
     if not stays_inside(recipe.revision):
@@ -40,7 +57,7 @@ def ensure_weights(ws: Workspace, choice: ModelChoice, *, config_only: bool = Fa
     folder = hub.cache.snapshot(listing.commit)
     provide = partial(_require if failure else partial(_download, hub), ws, folder, rehash=rehash)
     try:
-        present, weights = _gather(folder, listing.files, choice, provide, config_only)
+        present, weights = gather(folder, listing.files, provide)
     except (CheckError, InputError) as error:
         if not failure:
             raise
@@ -75,13 +92,15 @@ def _record(ws: Workspace, cache: HubCache, commit: str) -> Path:
 
 
 def _gather(
-    folder: Path, listed: Sequence[HubFile], choice: ModelChoice, provide: Provide, config_only: bool
+    folder: Path, listed: Sequence[HubFile], provide: Provide, *, choice: ModelChoice, config_only: bool, adapter: bool
 ) -> tuple[list[HubFile], list[HubFile]]:
     """The files that are now here, and the weights. The small files go first, since an index names the shards."""
     label = str(choice.folder or choice.recipe.repository)
     known = {file.path: file for file in listed}
     formats = selection.weight_formats(known, choice.recipe)
-    if not any(name in known for name in selection.CONFIGS):
+    if adapter and selection.ADAPTER_CONFIG not in known:
+        raise InputError(f"{label} has no {selection.ADAPTER_CONFIG}.", "Name a LoRA adapter in the PEFT format.")
+    if not adapter and not any(name in known for name in selection.CONFIGS):
         fix = "Name a model in the Transformers format. An adapter or a GGUF file is not one."
         raise InputError(f"{label} has no config.json.", fix)
     if not formats and not config_only:

@@ -20,13 +20,9 @@ from drydock.util.parallel import Position, move_all
 from drydock.weights.content import content_sha256
 from drydock.weights.fetch import ensure_weights
 from drydock.weights.hub import HubCache, HubFile
-from drydock.weights.snapshot import Snapshot
+from drydock.weights.snapshot import BAKED_FOLDER, BAKED_HUB, Snapshot
 from drydock.weights.verify import identity
 from drydock.workspace import Workspace
-
-# Not under /hf, where a user's mount would hide them.
-BAKED_FOLDER = "/weights/model"
-BAKED_HUB = "/weights/hub"
 
 MAX_SHARD_LAYERS = 80
 """Engines stack about 125 layers, and a baked image has its own too. Beyond this, shards share layers."""

@@ -10,6 +10,7 @@ from drydock.project.recipe import Recipe
 from drydock.weights.hub.listing import stays_inside
 
 CONFIGS = ("config.json", "params.json")
+ADAPTER_CONFIG = "adapter_config.json"
 
 # Each format: its index, and the files that vLLM loads when there is none.
 _SAFETENSORS = ("model.safetensors.index.json", r"(?!consolidated)[^/]*\.safetensors")

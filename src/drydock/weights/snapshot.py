@@ -17,6 +17,9 @@ from drydock.workspace import Workspace
 
 HUB_MOUNT = "/hf/hub"
 FOLDER_MOUNT = "/model"
+# Not under /hf, where a user's mount would hide them.
+BAKED_FOLDER = "/weights/model"
+BAKED_HUB = "/weights/hub"
 
 _WORTH_A_MOUNT = 32 * 1024 * 1024
 _FICLONE = 0x40049409

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drydock.probes import judge, media
-from drydock.project.recipe import Case
+from drydock.probes.measure import is_right
+from drydock.project.recipe_parts import Case
 from drydock.serving.run_probe import read_checks
 from scripts import services
 from tests.support import FAKES, ROOT
@@ -48,11 +49,11 @@ def having(checks, status):
 
 
 def test_a_sound_server_passes_every_case_of_every_modality(live):
-    checks, data = live(modalities=["image", "audio"])
+    checks, data = live(modalities=["image", "audio", "video"])
     assert having(checks, "pass") == list(checks)
     assert list(checks) == [
         *("health", "model-list", "first-request", "chat", "completion", "streaming", "concurrent-text"),
-        *("image", "concurrent-image", "audio", "concurrent-audio", "long-prompt", "still-healthy"),
+        *("image", "concurrent-image", "audio", "concurrent-audio", "video", "long-prompt", "still-healthy"),
     ]
     assert 0.9 * 512 < int(checks["long-prompt"].detail.split()[0]) <= 512 - 16
     assert {"first_token_seconds", "tokens_per_second"} <= data.keys()
@@ -79,6 +80,10 @@ def test_each_fault_fails_its_check(live, fault, first, words):
     checks, _ = live(fault, modalities=["image"])
     assert having(checks, "fail")[0] == first
     assert words in checks[first].detail
+
+
+def test_a_model_that_cannot_see_fails_on_video(live):
+    assert having(live("blind", modalities=["video"])[0], "fail") == ["video"]
 
 
 def test_clips_of_different_lengths_are_in_flight_together(live):
@@ -124,6 +129,55 @@ def test_a_recipe_adds_cases_with_their_own_answers(live):
     checks, _ = live(cases=[case.model_dump() for case in cases])
     assert having(checks, "fail") == ["case-peru"]
     assert {"case-japan", "case-sky", "case-greeting"} <= set(having(checks, "pass"))
+
+
+FEATURES = ["tool-call", "structured-output", "reasoning"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "statuses"),
+    [(None, ["pass"] * 3), ("unparsed", ["fail"] * 3), ("unwilling", ["warn", "pass", "pass"])],
+)
+def test_what_the_flags_switch_on_is_tested(live, fault, statuses):
+    checks, _ = live(fault, features=FEATURES)
+    assert [checks[name].status for name in FEATURES] == statuses
+
+
+@pytest.mark.parametrize(("fault", "status"), [(None, "pass"), ("flat", "fail")])
+def test_a_model_that_scores_is_judged_on_its_scores(live, fault, status):
+    checks, _ = live(fault, "score")
+    assert (checks["rerank"].status, checks["classify"].status) == (status, status)
+
+
+def test_a_raw_request_is_held_to_its_json(live):
+    raw = {"path": "/v1/completions", "body": {"prompt": "Japan"}}
+    cases = [
+        Case(name=city.lower(), expect_json={"choices": [{"text": f" {city}."}]}, **raw) for city in ("Tokyo", "Lima")
+    ]
+    checks, _ = live(cases=[case.model_dump() for case in cases])
+    assert having(checks, "fail") == ["case-lima"]
+    assert 'choices.0.text is " Tokyo.", not " Lima."' in checks["case-lima"].detail
+
+
+@pytest.mark.parametrize(("found", "expected"), [({}, {"a": 1}), ([1], [1, 2]), (1, True), ({"a": "1"}, {"a": 1})])
+def test_json_that_falls_short_is_a_mismatch(found, expected):
+    assert judge.mismatch(found, expected)
+    assert judge.mismatch({"kept": expected, "more": found}, {"kept": expected}) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "right"),
+    [
+        ("It is 12.", "12", True),
+        ("New\nYORK, I think", "new york", True),
+        ("首都是巴黎。", "巴黎", True),
+        ("C++ is", "c++", True),
+        *((reply, "12", False) for reply in ("120", "12.5", "0.12", "12,000")),
+        ("I do not know", "no", False),
+    ],
+)
+def test_an_answer_counts_only_as_a_whole(reply, answer, right):
+    assert is_right(reply, [answer]) == right
 
 
 @pytest.mark.parametrize("wrong", ["0.0", "float('nan')"])

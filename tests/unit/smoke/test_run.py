@@ -144,7 +144,7 @@ def test_with_no_accelerator_the_level_is_checked_unless_one_is_required(ws, for
 def test_other_hardware_neither_releases_an_image_nor_blocks_it(ws, for_a100, runner):
     devices.nvidia(runner.root, product="NVIDIA H100 80GB HBM3", architecture="9.0")
     passed = for_a100(gpus="0", force=True).result
-    assert (passed.level, passed.hardware, passed.checks[-2].name) == ("checked", "h100-80gb", "still-healthy")
+    assert (passed.level, passed.hardware, passed.checks[-2].name) == ("checked", "h100-80gb", "drift")
     assert for_a100("bangs", gpus="0", force=True).result.level == "failed"
     assert [result["level"] for result in recorded(ws)] == ["checked"]
 

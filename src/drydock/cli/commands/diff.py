@@ -7,34 +7,50 @@ from drydock.cli.command import Outcome, command
 from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
+    from drydock.builder.changes import Change
     from drydock.workspace import Workspace
 
-_IMAGE = "a target (its latest build), a digest, a build-info file or a pushed image."
+_IMAGE = "a target (its latest build), a digest, a build-info file, a pushed image or a lock file."
 
 
-@command("build", old=f"The image that nodes hold: {_IMAGE}", new=f"The image that replaces it: {_IMAGE}")
-def diff(ws: Workspace, old: str = "", new: str = "") -> Outcome:
-    """Show the packages that changed between two images, and the bytes that the change moves.
+@command(
+    "build",
+    old=f"The image that nodes hold: {_IMAGE} Default: the current release.",
+    new=f"The image that replaces it: {_IMAGE}",
+    repo="The repository in which to look for a tag or a digest (DRYDOCK_REPO).",
+)
+def diff(ws: Workspace, old: str = "", new: str = "", repo: str = "") -> Outcome:
+    """Show what changed between two images or locks: packages, settings, answers, speed and bytes.
 
     It needs no engine, and downloads no layer.
 
         drydock diff --old ghcr.io/acme/vllm:cuda-a100 --new cuda-a100
+        drydock diff --old old-lock.json --new images/cuda-a100/lock.json
     """
     from drydock.builder import diff as step
+    from drydock.cli.comparison import comparison_lines
+
+    found = step.diff(ws, old, new, repo)
+    shown: list[object] = ["No package changed."]
+    if found.packages is None:
+        shown = ["Packages are unknown: one of the images has no build-info."]
+    elif found.packages:
+        shown = [_table("package", found.packages)]
+    shown += ["", _table("setting", found.settings)] if found.settings else []
+    shown += [line for comparison in found.comparisons for line in comparison_lines(comparison)]
+    if found.image_bytes is not None:
+        pulled, whole = found.pull_bytes or 0, found.image_bytes
+        shown += [
+            "",
+            f"New to the registry: {human_size(found.registry_bytes or 0)}",
+            f"A node pulls:        {human_size(pulled)} of {human_size(whole)} ({pulled / max(whole, 1):.0%}), "
+            f"in {len(found.pulled_layers)} layers",
+        ]
+    comparisons = [comparison.model_dump(mode="json") for comparison in found.comparisons]
+    return Outcome(asdict(found) | {"comparisons": comparisons}, shown)
+
+
+def _table(heading: str, changes: list[Change]) -> object:
     from drydock.cli.terminal import table
 
-    found = step.diff(ws, old, new)
-    packages: object = "No package changed."
-    if found.packages is None:
-        packages = "Packages are unknown: one of the images has no build-info."
-    elif found.packages:
-        rows = [(change.kind, change.name, change.old or "-", change.new or "-") for change in found.packages]
-        packages = table(("kind", "package", "old", "new"), rows)
-    share = found.pull_bytes / max(found.image_bytes, 1)
-    lines = [
-        "",
-        f"New to the registry: {human_size(found.registry_bytes)}",
-        f"A node pulls:        {human_size(found.pull_bytes)} of {human_size(found.image_bytes)} ({share:.0%}), "
-        f"in {len(found.pulled_layers)} layers",
-    ]
-    return Outcome(asdict(found), [packages, *lines])
+    return table(("kind", heading, "old", "new"), [change.row() for change in changes])

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     repo=REPO,
     to="Copy the image and its attachments to this repository, and release it there.",
     tag="A release name that never moves: 2026.12.1 gives 2026.12.1-TARGET.",
-    reason="Why to release although evidence is missing, or the image was rolled back. It is recorded.",
+    reason="Why to release despite missing evidence, a regression or an earlier rollback. It is recorded.",
     scan="trivy or grype: refuse an image with known vulnerabilities (DRYDOCK_SCAN).",
     severity=SEVERITY,
     allow_list=ALLOW_LIST,
@@ -39,8 +39,8 @@ def promote(
 ) -> Outcome:
     """Move the release tags to a candidate that has served every recipe its target requires.
 
-    It needs only the registry, and also counts any failure that this host knows of.
-    If it is interrupted, run it again to finish.
+    It must also answer no worse than the current release. It needs only the registry, and also counts
+    any failure that this host knows of. If it is interrupted, run it again to finish.
 
         drydock promote --image cuda-a100 --repo ghcr.io/acme/vllm --tag 2026.12.1
     """

@@ -42,7 +42,9 @@ def serve(
     from drydock.serving.options import ServeOptions, parse_address
 
     address = parse_address(host, port)
-    options = ServeOptions(server.image, server.model, server.target, server.gpus, address, host_network, server.force)
+    options = ServeOptions(
+        server.image, server.model, server.target, server.gpus, address, host_network, server.force, server.vllm_args
+    )
     if not print:
         if repo or claim:
             raise InputError("--repo and --claim go with --print.")

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     "run",
     require_hardware="Exit with 3 where the devices are missing, instead of skipping the live cases.",
     only="Run just these checks, as a comma list. The result is not recorded.",
+    baseline="Compare with this image, or this smoke result's file. Default: the target's current release.",
+    repo="The repository of the target's releases (DRYDOCK_REPO). Default: the image's own.",
     junit="Write JUnit XML to this file.",
     logs="The folder for the logs. Default: one under manifests/logs.",
     attach="Attach the result to the image in its registry.",
@@ -27,6 +29,8 @@ def smoke(
     server: ServerFlags,
     require_hardware: bool = False,
     only: str = "",
+    baseline: str = "",
+    repo: str = "",
     junit: str = "",
     logs: str = "",
     attach: bool = False,
@@ -37,7 +41,8 @@ def smoke(
 
     The level is `checked` when all that needs no accelerator passed, and `served` when a real model also
     answered correctly on the target's hardware. A failed check exits with 1. A fault of this host exits
-    with 3 and is not recorded.
+    with 3 and is not recorded. Drift, accuracy and speed are measured and compared with the current
+    release. It is `promote` that refuses an image for them.
 
         drydock smoke --image cuda-a100 --model smollm2
         drydock smoke --image vllm/vllm-openai:v0.19.1 --target cuda-a100
@@ -58,6 +63,9 @@ def smoke(
         attach=attach,
         key=key,
         keyless=keyless,
+        baseline=baseline,
+        repo=repo,
+        vllm_args=server.vllm_args,
     )
     if junit:
         user_path(junit).unlink(missing_ok=True)  # An earlier run's report must not outlive a run that ends early.
@@ -66,8 +74,9 @@ def smoke(
         disk.write_text(user_path(junit), reports.junit(run.result, run.reproduce))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(summary).open("a", encoding="utf-8") as file:
-            file.write(reports.markdown(run.result, run.reproduce))
+            file.write(reports.markdown(run.result, run.reproduce, run.comparison))
     more = {"recorded": not run.not_evidence, "logs": str(run.logs), "reproduce": run.reproduce}
+    more["comparison"] = run.comparison and run.comparison.model_dump(mode="json")
     status = int(run.result.level == "failed")
     if attach:
         more["attached"] = not run.not_evidence and not run.attach_error
@@ -79,6 +88,7 @@ def smoke(
 
 
 def _show(run: SmokeRun) -> list[object]:
+    from drydock.cli.comparison import comparison_lines
     from drydock.cli.terminal import table
     from drydock.smoke.reports import metrics_of, subject_of
 
@@ -91,6 +101,7 @@ def _show(run: SmokeRun) -> list[object]:
                 shown += ["", f"{status}: {check.name}", check.detail]
                 shown += [f"Fix: {check.fix}"] if check.fix else []
     shown += [f"{check.detail} {check.fix}" for check in result.checks if check.status == "skip" and check.fix]
+    shown += comparison_lines(run.comparison) if run.comparison else []
     figures = metrics_of(result)
     shown += ["", f"{result.level}: {subject_of(result)}" + (f" ({figures})" if figures else "")]
     if run.not_evidence:

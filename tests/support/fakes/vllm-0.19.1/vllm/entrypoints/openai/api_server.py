@@ -1,6 +1,6 @@
 """Stands in for vLLM's server, and misbehaves on demand.
 
-The model's config.json may hold `fake_fault` and `fake_task` (generate, base, transcription or embed).
+The model's config.json may hold `fake_fault` and `fake_task` (generate, base, transcription, embed or score).
 The variable FAKE_FAULT overrides the first.
 """
 
@@ -18,9 +18,15 @@ from pathlib import Path
 
 GARBAGE = {"bangs": "!" * 16, "loops": "Paris is " * 12, "empty": "", "wrong": "Lyon, I think."}
 PAGES = {
-    "generate": {"/v1/chat/completions": "chat", "/v1/completions": "complete", "/tokenize": "tokenize"},
+    "generate": {
+        "/v1/chat/completions": "chat",
+        "/v1/completions": "complete",
+        "/tokenize": "tokenize",
+        "/detokenize": "detokenize",
+    },
     "transcription": {"/v1/audio/transcriptions": "transcribe"},
     "embed": {"/v1/embeddings": "embed"},
+    "score": {"/rerank": "rerank", "/classify": "classify"},
 }
 PAGES["base"] = PAGES["generate"]
 
@@ -39,6 +45,12 @@ def heard(wav):
 def seen(png):
     pixel = zlib.decompressobj().decompress(png[png.index(b"IDAT") + 4 :], 4)[1:]
     return ["Red.", "Green.", "Blue."][pixel.index(max(pixel))]
+
+
+def perceived(part):
+    kind = part["type"]
+    data = base64.b64decode(part[kind]["data"] if kind == "input_audio" else part[kind]["url"].partition(",")[2])
+    return len(data), heard(data) if "audio" in kind else seen(data)
 
 
 class RefusalError(Exception):
@@ -101,6 +113,8 @@ class Handler(BaseHTTPRequestHandler):
         if fault == "needs-bos" and words[0] != "<bos>":
             return GARBAGE["loops"]
         self.server.sick = fault == "sickens"
+        if fault == "forgets" and "Quiz" in words:
+            return " I forget."
         return GARBAGE.get(fault, " Tokyo." if "Japan" in " ".join(words) else " Paris.")
 
     def chat(self, request):
@@ -108,17 +122,39 @@ class Handler(BaseHTTPRequestHandler):
         for part in [] if isinstance(content, str) else content[:-1]:
             if self.server.fault == "dies-on-media":
                 crash("ValueError: Attempted to assign 64 multimodal tokens to 1088 placeholders")
-            image = part["type"] == "image_url"
-            data = base64.b64decode(
-                part["image_url"]["url"].partition(",")[2] if image else part["input_audio"]["data"]
-            )
-            self.batch(len(data))
-            text = "Grey." if self.server.fault == "blind" else seen(data) if image else heard(data)
-        self.send(request, text, lambda piece: {"delta" if request.get("stream") else "message": {"content": piece}})
+            size, text = perceived(part)
+            self.batch(size)
+            text = "Grey." if self.server.fault == "blind" else text
+        if message := self.parsed(request):
+            return self.reply({"choices": [{"message": message, "finish_reason": "stop"}]})
+        key = "delta" if request.get("stream") else "message"
+        return self.send(request, text, lambda piece: {key: {"content": piece}})
+
+    def parsed(self, request):
+        """The answer to a request for a tool call, a schema or reasoning."""
+        broken, city = self.server.fault == "unparsed", '{"city": "Paris"}'
+        if "tools" in request and not (self.server.fault == "unwilling" and request["tool_choice"] == "auto"):
+            call = {"name": request["tools"][0]["function"]["name"], "arguments": city}
+            return {"content": f"<call>{call}</call>"} if broken else {"tool_calls": [{"function": call}]}
+        if "response_format" in request:
+            return {"content": '{"city": "Lyon"}' if broken else city}
+        if request.get("chat_template_kwargs", {}).get("enable_thinking"):
+            return {"content": "<think>I add.</think>5"} if broken else {"reasoning": "I add.", "content": "5"}
+        return None
 
     def complete(self, request):
-        logprobs = {"token_logprobs": [float("nan") if self.server.fault == "nan" else -0.1]}
-        self.send(request, self.answer(request), lambda piece: {"text": piece, "logprobs": logprobs})
+        text, fault = self.answer(request), self.server.fault
+        if request.get("echo") and fault == "no-echo":
+            raise RefusalError("Prompt logprobs are not supported here.")
+        if request.get("echo") and fault == "dies-on-echo":
+            crash("torch.OutOfMemoryError: CUDA out of memory.")
+        read = self.tokens(self.words(request)) if request.get("echo") else []
+        written = self.tokens(["Paris"] * (request["max_tokens"] if request.get("ignore_eos") else 1))
+        shift = float("nan") if fault == "nan" else self.server.shifts.get(request["model"], 0)
+        values = [-(token % 50) / 10 - shift - 0.3 * (fault == "drifts") for token in read + written]
+        values[len(read) :] = [value - (fault == "decodes-badly") for value in values[len(read) :]]
+        logprobs = {"tokens": [f"token_id:{token}" for token in read + written], "token_logprobs": values}
+        self.send(request, text, lambda piece: {"text": piece, "logprobs": logprobs})
 
     def send(self, request, text, choice):
         usage = {"prompt_tokens": len(self.words(request)), "completion_tokens": len(text)}
@@ -129,10 +165,27 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply("".join(f"data: {json.dumps(event)}\n\n" for event in events) + end)
 
     def tokenize(self, request):
-        words, vocabulary = self.words(request), self.server.vocabulary
-        tokens = [zlib.crc32(word.encode()) for word in words]
-        vocabulary.update(zip(tokens, words, strict=True))
+        tokens = self.tokens(self.words(request))
         self.reply({"count": len(tokens), "tokens": tokens})
+
+    def tokens(self, words):
+        tokens = [zlib.crc32(word.encode()) for word in words]
+        self.server.vocabulary.update(zip(tokens, words, strict=True))
+        return tokens
+
+    def detokenize(self, request):
+        words = [self.server.vocabulary[token] for token in request["tokens"]]
+        self.reply({"prompt": " ".join([self.server.template, *words])})
+
+    def score(self, text):
+        return 0.5 if self.server.fault == "flat" else text.count("France") + len(text) / 1000
+
+    def rerank(self, request):
+        results = [{"index": n, "relevance_score": self.score(text)} for n, text in enumerate(request["documents"])]
+        self.reply({"results": sorted(results, key=lambda result: -result["relevance_score"])})
+
+    def classify(self, request):
+        self.reply({"data": [{"probs": [self.score(text)]} for text in request["input"]]})
 
     def transcribe(self, raw):
         wav = raw[raw.index(b"RIFF") : raw.rindex(b"\r\n--")]
@@ -161,6 +214,8 @@ def main(argv):
     parser.add_argument("--host", default="0.0.0.0")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--max-model-len", type=int, default=512)
+    parser.add_argument("--lora-modules", nargs="+", default=[])
+    parser.add_argument("--chat-template")
     flags, _ = parser.parse_known_args(argv)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     print("fake:", json.dumps({"argv": argv, "uid": os.getuid()}), flush=True)
@@ -176,6 +231,11 @@ def main(argv):
     server.name, server.length = (flags.served_model_name or [flags.model])[0], flags.max_model_len
     server.fault, server.task = fault, config.get("fake_task", "generate")
     server.sick, server.in_flight, server.vocabulary = False, [], {}
+    server.template = Path(flags.chat_template).read_text() if flags.chat_template else ""
+    # An adapter moves every log probability by its config's `fake_shift`.
+    adapters = dict(each.split("=") for each in flags.lora_modules)
+    configs = {name: json.loads(Path(path, "adapter_config.json").read_text()) for name, path in adapters.items()}
+    server.shifts = {name: config.get("fake_shift", 0) for name, config in configs.items()}
     server.serve_forever()
 
 

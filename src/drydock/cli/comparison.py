@@ -1,0 +1,10 @@
+"""A comparison as `smoke` and `diff` print it."""
+
+from drydock.cli.terminal import table
+from drydock.compare import text
+from drydock.project.measurements import Comparison
+
+
+def comparison_lines(comparison: Comparison) -> list[object]:
+    headings, rows = text.table(comparison)
+    return ["", text.headline(comparison), *([table(headings, rows)] if rows else []), *text.remarks(comparison)]

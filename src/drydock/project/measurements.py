@@ -1,0 +1,90 @@
+"""What smoke measured of a server, and how that compares with an earlier image."""
+
+from pydantic import ConfigDict
+
+from drydock.project.limits import Limits
+from drydock.schema import Digest, Record, Status
+
+
+class Reading(Record):
+    """The numbers that a model gave for one fixed text."""
+
+    kind: str
+    """`logprobs`, `vectors`, `scores`, or `tokens` where there are no numbers."""
+    text: str
+    """A hash of what was sent."""
+    tokens: str
+    """A hash of the tokens that it became."""
+    values: list[float]
+
+
+class Accuracy(Record):
+    """Each question by a hash of it and its answers, so that none is published."""
+
+    right: list[str]
+    wrong: list[str]
+
+    @property
+    def share(self) -> float:
+        return len(self.right) / max(len(self.right) + len(self.wrong), 1)
+
+
+class Round(Record):
+    first_token: list[float]
+    """Each request's seconds until its first token, or until its whole answer if the model writes no text."""
+    per_token: list[float]
+    """Each request's mean seconds for a later token."""
+    throughput: float
+    """Output tokens a second, or requests a second if the model writes no text."""
+
+
+class Speed(Record):
+    tool: str
+    load: dict[str, int]
+    rounds: list[Round]
+
+
+class RecordedLimits(Limits, Record):
+    model_config = ConfigDict(extra="allow")
+
+
+class Measurements(Record):
+    drift: dict[str, Reading] = {}
+    accuracy: Accuracy | None = None
+    speed: Speed | None = None
+    limits: RecordedLimits = RecordedLimits()
+    """The recipe's at the time, for a `promote` that has no project."""
+
+
+class Figure(Record):
+    name: str
+    """The key of its limit in a recipe."""
+    status: Status
+    value: float | None = None
+    baseline: float | None = None
+    unit: str = ""
+    percentiles: dict[str, float] = {}
+    change: str = ""
+    limit: str = ""
+    detail: str = ""
+
+
+class Comparison(Record):
+    recipe: str
+    weights: str | None
+    hardware: str | None
+    baseline: Digest | None = None
+    note: str = ""
+    """Why there is no baseline, or what else differs from it."""
+    figures: list[Figure] = []
+    oldest: Digest | None = None
+    """The oldest comparable release, where that is not the baseline."""
+    since_oldest: list[Figure] = []
+
+    @property
+    def subject(self) -> str:
+        return f"{self.recipe} on {self.hardware}"
+
+    @property
+    def regressions(self) -> list[str]:
+        return [f"{self.subject}: {each.name}: {each.detail}" for each in self.figures if each.status == "fail"]

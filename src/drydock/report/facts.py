@@ -1,0 +1,114 @@
+"""What the registry knows about one image and the releases before it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from drydock.attachments import tags
+from drydock.attachments.documents import Published
+from drydock.builder.diff import Difference, Side, between, published_side
+from drydock.errors import InputError
+from drydock.oci.cosign import Trust
+from drydock.oci.reference import Digest, Repository
+from drydock.oci.registry import Remote
+from drydock.project.build_info import BuildInfo
+from drydock.project.measurements import Comparison
+from drydock.project.release_record import ReleaseRecord
+from drydock.publish.evidence import read_evidence
+from drydock.publish.gate import GateResult
+from drydock.publish.history import ReleaseHistory
+from drydock.publish.locate import published_name
+from drydock.publish.regressions import Baselines, compare_candidate
+from drydock.workspace import Workspace
+
+MOST_RELEASES = 12
+"""In a chart."""
+
+Verdict = Literal["released", "superseded", "withdrawn", "ready", "refused"]
+
+
+@dataclass(frozen=True)
+class Point:
+    """One image in a series."""
+
+    digest: str
+    vllm_version: str
+    size: int
+    comparisons: list[Comparison]
+
+
+@dataclass(frozen=True)
+class Facts:
+    reference: Digest
+    channel: str
+    image: Side
+    build: BuildInfo
+    gate: GateResult
+    record: ReleaseRecord | None
+    """Its latest promotion."""
+    withdrawal: ReleaseRecord | None
+    current: bool
+    comparisons: list[Comparison]
+    """With the release before it, as `promote` made them or would."""
+    earlier: Side | None
+    difference: Difference | None
+    series: list[Point]
+
+    @property
+    def regressions(self) -> list[str]:
+        return [line for comparison in self.comparisons for line in comparison.regressions]
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.withdrawal:
+            return "withdrawn"
+        if self.record:
+            return "released" if self.current else "superseded"
+        return "refused" if self.gate.missing or self.regressions else "ready"
+
+
+def gather(ws: Workspace, image: str, *, repo: str, since: str, releases: str, trust: Trust | None) -> Facts:
+    named = published_name(ws, image, repo)
+    home = Repository.parse(releases) if releases else named.repository
+    with Remote(named.repository, ws.settings, ws.report) as source, Remote(home, ws.settings, ws.report) as remote:
+        published = Published.find(source, named)
+        if not (evidence := read_evidence(published, trust=trust)):
+            signed = f" signed by {trust}" if trust else ""
+            raise InputError(f"{named} has no build-info{signed} to report on.", "Push it with `drydock push`.")
+        build, gate = evidence.build, evidence.evaluate()
+        history = ReleaseHistory(remote, tags.channel(build))
+        timeline = history.timeline
+        record = next(reversed(timeline.promotions(build.digest)), None)
+        if record:
+            comparisons = record.comparisons
+        else:
+            comparisons = compare_candidate(ws.project, Baselines(history, trust), build, gate)
+        before = [r for r in timeline.releases if r.digest != build.digest and (not record or r.at <= record.at)]
+        series = [point for each in before[1 - MOST_RELEASES :] if (point := _point(remote, each))]
+    side = published_side(ws, str(published.reference), trust, build.platform)
+    if since:
+        since = since if "/" in since else str(published_name(ws, since, str(home)))
+    elif series:
+        since = str(home.at(series[-1].digest))
+    earlier = published_side(ws, since, trust, build.platform) if since else None
+    return Facts(
+        reference=published.reference,
+        channel=history.channel,
+        image=side,
+        build=build,
+        gate=gate,
+        record=record,
+        withdrawal=timeline.withdrawn.get(build.digest),
+        current=bool(timeline.current and timeline.current.digest == build.digest),
+        comparisons=comparisons,
+        earlier=earlier,
+        difference=between(ws, earlier, side) if earlier else None,
+        series=[*series, Point(build.digest, build.vllm_version, sum(each.size for each in side.layers), comparisons)],
+    )
+
+
+def _point(remote: Remote, record: ReleaseRecord) -> Point | None:
+    """None for an image that a clean-up has removed."""
+    if not (manifest := remote.manifest(record.digest)):
+        return None
+    size = sum(layer["size"] for layer in manifest.parts[1:])
+    return Point(record.digest, record.vllm_version or "", size, record.comparisons)

@@ -1,0 +1,142 @@
+"""What a report says, in the order in which a reviewer asks it."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from drydock import oci
+from drydock.builder.diff import layers_to_pull
+from drydock.compare import text
+from drydock.project.evidence import Check, SmokeResult
+from drydock.publish.safeguards import describe_withdrawal
+from drydock.report.facts import Facts, Verdict
+from drydock.report.page import Block, Page, Section, Table
+from drydock.report.trends import trends
+from drydock.schema import Status
+from drydock.util.progress import human_size
+
+_STATUS: dict[Verdict, Status] = {
+    "released": "pass",
+    "ready": "pass",
+    "superseded": "skip",
+    "withdrawn": "fail",
+    "refused": "fail",
+}
+_FOLDED_FROM = 12
+
+
+def page_of(facts: Facts) -> Page:
+    sections = [
+        Section("Answers and speed", list(_comparisons(facts))),
+        Section("Across releases", trends(facts.series)),
+        Section("What changed", list(_changes(facts))),
+        Section("Tests", list(_tests(facts))),
+        Section("What a node pulls", list(_layers(facts))),
+    ]
+    reasons, status = list(_reasons(facts)), _STATUS[facts.verdict]
+    return Page(
+        title=f"{facts.channel}, vLLM {facts.build.vllm_version}",
+        reference=str(facts.reference),
+        status="warn" if reasons and status == "pass" else status,
+        verdict=facts.verdict.capitalize(),
+        summary=_summary(facts),
+        reasons=reasons,
+        sections=[section for section in sections if section.blocks],
+    )
+
+
+def _summary(facts: Facts) -> str:
+    if facts.withdrawal:
+        return f"It was released, and then {describe_withdrawal(facts.withdrawal)}."
+    if not (record := facts.record):
+        if facts.verdict == "refused":
+            return "This candidate can't be promoted as it is."
+        return "This candidate has the evidence that a release needs, and is within its limits."
+    by = f" by {record.by}" if record.by else ""
+    names = f", as {', '.join(record.names)}" if record.names else ""
+    now = "It is the current release." if facts.current else "A later release has replaced it."
+    return f"{now} It was promoted on {_when(record.at)}{by}{names}."
+
+
+def _reasons(facts: Facts) -> Iterator[str]:
+    if not (record := facts.record):
+        yield from (*facts.gate.shortfalls, *facts.regressions)
+        return
+    yield from (f"Waived: {line}" for line in record.waived)
+    yield from (f"Accepted: {line}" for line in record.regressions)
+    if record.reason:
+        yield f'The reason given: "{record.reason}"'
+    unmet = {name: why for name, why in facts.gate.missing.items() if not facts.gate.is_waived(name, record)}
+    yield from (f"Since its release: {name}: {why}" for name, why in unmet.items())
+
+
+def _comparisons(facts: Facts) -> Iterator[Block]:
+    comparisons, difference = list(facts.comparisons), facts.difference
+    if difference and difference.old not in [each.baseline for each in comparisons]:
+        comparisons += [each for each in difference.comparisons if each.baseline]
+    for comparison in comparisons:
+        yield text.headline(comparison)
+        headings, rows = text.table(comparison)
+        yield from [Table(headings, rows)] if rows else []
+        yield from filter(None, [text.remarks(comparison)])
+
+
+def _changes(facts: Facts) -> Iterator[Block]:
+    if not (found := facts.difference):
+        pins = ", ".join(f"{name} {version}" for name, version in facts.build.pins.items())
+        yield f"There is no earlier release to compare with. It holds {pins}."
+        return
+    changes = [*(found.packages or []), *found.settings]
+    unknown = " Its packages are unknown, since it has no build-info." if found.packages is None else ""
+    count = f"{len(changes)} change{'s' * (len(changes) != 1)}" if changes else "No change of packages or settings"
+    yield f"{count} since {oci.short(found.old)}.{unknown}"
+    # What the target pins is what people look for.
+    first = [each for each in changes if each.name in facts.build.pins or each in found.settings]
+    first = changes if len(changes) < _FOLDED_FROM else first
+    rest = [each for each in changes if each not in first]
+    for some, fold in ((first, ""), (rest, f"{len(rest)} other packages")):
+        yield from [Table(("kind", "name", "old", "new"), [each.row() for each in some], fold)] if some else []
+
+
+def _tests(facts: Facts) -> Iterator[Block]:
+    latest = {(_recipe(run), run.hardware): run for run in facts.gate.passes}
+    if not (runs := [*facts.gate.failures, *latest.values()]):
+        yield "No smoke result is attached to this image."
+        return
+    yield Table(("recipe", "level", "hardware", "weights", "who", "when"), list(map(_who, runs)))
+    for run in runs:
+        subject = _recipe(run) + (f" on {run.hardware}" if run.hardware else "")
+        if bad := [check for check in run.checks if check.status in ("fail", "warn")]:
+            yield f"{subject}, {_when(run.finished_at)}:"
+            yield _checks(sorted(bad, key=lambda check: check.status))
+        yield _checks(run.checks, f"All {len(run.checks)} checks of {subject}")
+
+
+def _who(run: SmokeResult) -> list[str]:
+    devices = [f"{run.devices.count(name)} x {name}" for name in dict.fromkeys(run.devices)]
+    model = run.model
+    weights = f"{model.repository} {oci.short(model.weights or '')}" if model else ""
+    hardware = "\n".join(filter(None, [run.hardware, *devices]))
+    return [_recipe(run), run.level, hardware, weights, str(run.by or "not recorded"), _when(run.finished_at)]
+
+
+def _checks(checks: Sequence[Check], fold: str = "") -> Table:
+    rows = [[each.name, each.status, each.detail + (f"\nFix: {each.fix}" if each.fix else "")] for each in checks]
+    return Table(("check", "status", "detail"), rows, fold)
+
+
+def _layers(facts: Facts) -> Iterator[Block]:
+    layers, earlier = facts.image.layers, facts.earlier
+    pulled = layers_to_pull(earlier.layers if earlier else [], layers)
+    size, whole = (sum(layer.size for layer in some) for some in (pulled, layers))
+    node = f"A node that holds {oci.short(earlier.digest)}" if earlier else "A node"
+    yield f"{node} pulls {human_size(size)} of {human_size(whole)}, in {len(pulled)} of {len(layers)} layers."
+    rows = [[layer.contents or oci.short(layer.digest), human_size(layer.size)] for layer in pulled]
+    yield from [Table(("layer", "size"), rows, "The layers" if len(rows) >= _FOLDED_FROM else "")] if rows else []
+
+
+def _recipe(run: SmokeResult) -> str:
+    return run.model.recipe if run.model else "no model"
+
+
+def _when(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

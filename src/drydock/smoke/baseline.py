@@ -1,0 +1,79 @@
+"""Compares a smoke run at once, with the image that `--baseline` names or else with the current release."""
+
+from collections.abc import Callable
+from functools import partial
+
+from drydock import build_records, images, oci
+from drydock.attachments import tags
+from drydock.attachments.documents import Published
+from drydock.attachments.signing import trust_from
+from drydock.compare import compare
+from drydock.errors import DrydockError, InputError
+from drydock.images import RunnableImage
+from drydock.oci import reference as references
+from drydock.oci.reference import Repository
+from drydock.oci.registry import Remote
+from drydock.project.build_info import BuildInfo
+from drydock.project.evidence import SmokeResult
+from drydock.project.limits import Limits
+from drydock.project.measurements import Comparison
+from drydock.publish.evidence import counted_results, read_evidence
+from drydock.publish.history import ReleaseHistory
+from drydock.publish.locate import published_name
+from drydock.publish.regressions import Baselines, compare_with
+from drydock.serving.model import described
+from drydock.settings import user_path
+from drydock.util import files
+from drydock.workspace import Workspace
+
+
+def comparer(
+    ws: Workspace, image: RunnableImage, baseline: str, repo: str
+) -> Callable[[SmokeResult], Comparison | None]:
+    """A named baseline is read now, so that a mistake in its name does not cost a whole run."""
+    against: Callable[[SmokeResult, Limits], Comparison]
+    if baseline:
+        build, results = _evidence_of(ws, baseline, repo)
+        against = partial(compare_with, results, build, name=baseline)
+    else:
+        against = partial(_with_release, ws, image, _repository(ws, image, repo))
+    return lambda run: against(run, run.measurements.limits) if run.measurements and run.level == "served" else None
+
+
+def _evidence_of(ws: Workspace, name: str, repo: str) -> tuple[BuildInfo | None, list[SmokeResult]]:
+    if name.endswith(".json") and isinstance(data := files.read_json(user_path(name)), dict) and "checks" in data:
+        result = {key: value for key, value in data.items() if key in SmokeResult.model_fields}
+        return None, [files.parse(SmokeResult, result, name)]
+    if build := images.local_build(ws, name):
+        return build, [*build.smoke, *build_records.smoke_results(ws, build.digest)]
+    if "/" not in name and not (repo or ws.settings.repo):
+        raise InputError(f"--baseline {name} is not a build of this project.", "For a tag or a digest, add --repo.")
+    reference, trust = published_name(ws, name, "" if "/" in name else repo), trust_from(ws.settings)
+    with Remote(reference.repository, ws.settings, ws.report) as remote:
+        image = Published.find(remote, reference)
+        evidence = read_evidence(image, trust=trust)
+        results = evidence.results if evidence else counted_results(image, trust)
+    return evidence.build if evidence else None, [*results, *build_records.smoke_results(ws, image.manifest.digest)]
+
+
+def _repository(ws: Workspace, image: RunnableImage, repo: str) -> Repository | None:
+    if named := repo or ws.settings.repo:
+        return Repository.parse(named)
+    known = image.remote or (image.build.pushed[-1] if image.build and image.build.pushed else None)
+    return references.parse(known).repository if known else None
+
+
+def _with_release(
+    ws: Workspace, image: RunnableImage, repository: Repository | None, run: SmokeResult, limits: Limits
+) -> Comparison:
+    if not repository or not run.target:
+        lacking = "Name its releases' repository with --repo" if run.target else "Name its target with --target"
+        return compare(run, limits, note=f"{lacking}, or an image with --baseline.")
+    try:
+        channel = tags.channel(build) if (build := described(ws, image)) else run.target
+        with Remote(repository, ws.settings, ws.report) as remote:
+            return Baselines(ReleaseHistory(remote, channel), trust_from(ws.settings)).compare(run, limits)
+    except DrydockError as error:
+        # The run is worth keeping, and `promote` compares it again.
+        ws.report.warn(f"{oci.short(run.digest)} was not compared with its release: {error.message}")
+        return compare(run, limits, note=f"The releases in {repository} could not be read.")

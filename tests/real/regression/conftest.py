@@ -1,0 +1,19 @@
+import pytest
+
+from drydock import build_records
+from drydock.smoke import rehearsal, static
+
+
+@pytest.fixture(scope="session")
+def cpu_source(real):
+    drydock = real("cpu-source")
+    return build_records.read(drydock.folder / drydock.json("build", "--target", "cpu-source")["manifest"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _straight_to_the_server():
+    """The stages before it have real tests of their own, and would add a minute to each of these runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(static, "static_checks", lambda *_, **__: [])
+        patch.setattr(rehearsal, "rehearse", lambda *_, **__: rehearsal.Rehearsal([], set()))
+        yield

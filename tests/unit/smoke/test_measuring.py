@@ -1,0 +1,130 @@
+"""A recipe of a real deployment, from its files to its measurements, on the fake runner."""
+
+import json
+
+import pytest
+
+from drydock.errors import InputError
+from drydock.probes import media
+from drydock.serving.launch import Launch
+from drydock.smoke import reports
+from drydock.smoke.run import SmokeOptions, run_smoke
+from tests.support.fake_runner import FakeRunner
+from tests.support.serving import adapter_folder, model_folder
+
+RECIPE = 'format = 1\nfolder = "ft"\nchat_template = "chat.jinja"\naccuracy = { questions = "quiz.jsonl" }\n'
+
+
+@pytest.fixture
+def runner(tmp_path):
+    return FakeRunner(tmp_path / "root")
+
+
+@pytest.fixture
+def smoke(ws, drydock, runner):
+    model_folder(drydock.folder / "ft")
+    drydock.write("chat.jinja", "Today is 3 May 2026.")
+    drydock.write(
+        "quiz.jsonl", "".join(json.dumps({"question": f"Quiz {n}", "answer": "Paris"}) + "\n" for n in range(9))
+    )
+
+    def run(more="", fault="", **options):
+        drydock.write("models/ft.toml", f'{RECIPE}env = {{ FAKE_FAULT = "{fault}" }}\n{more}')
+        return run_smoke(ws, "fake", SmokeOptions(model="ft", **options), runner)
+
+    return run
+
+
+def statuses(result):
+    return {check.name: check.status for check in result.checks}
+
+
+def test_faults_that_still_say_paris_are_served_and_found_worse(smoke, drydock):
+    sound = smoke()
+    assert list(sound.result.measurements.drift) == [
+        "chat-template",
+        "prose",
+        "code",
+        "languages",
+        "long",
+        "generation",
+    ]
+    assert (sound.comparison.baseline, len(sound.result.measurements.speed.rounds)) == (None, 5)
+    baseline = drydock.folder / "sound.json"
+    baseline.write_text(sound.result.to_json())
+
+    def regressions(fault=""):
+        run = smoke("speed = false", fault, baseline=str(baseline))
+        assert run.result.level == "served"
+        assert ("is worse than" in reports.markdown(run.result, "", run.comparison)) == bool(run.comparison.regressions)
+        return " ".join(run.comparison.regressions)
+
+    drydock.write("chat.jinja", "Today is 14 June 2026.")
+    assert regressions() == ""
+    assert "prose 0.300" in regressions("drifts")
+    assert "long 0.000, generation 1.000" in regressions("decodes-badly")
+    assert "9 were lost" in regressions("forgets")
+    assert "Not measured, though the baseline was: prose" in regressions("no-echo")
+    drydock.write("chat.jinja", "You are a pirate.")
+    assert "Other tokens come of: chat-template" in regressions()
+
+
+def test_a_server_that_dies_while_it_is_measured_fails(smoke):
+    result = smoke("speed = false", "dies-on-echo").result
+    assert (result.level, statuses(result)["drift"], result.measurements) == ("failed", "fail", None)
+
+
+@pytest.mark.parametrize(("task", "kind"), [("embed", "vectors"), ("score", "scores")])
+def test_a_pooling_model_is_measured_by_its_own_numbers(ws, runner, tmp_path, task, kind):
+    options = SmokeOptions(model=str(model_folder(tmp_path / "m", task=task)))
+    run = run_smoke(ws, "fake", options, runner)
+    assert {reading.kind for reading in run.result.measurements.drift.values()} == {kind}
+    assert [figure.unit for figure in run.comparison.figures if figure.name == "throughput"] == ["requests/s"]
+
+
+def test_adapters_media_and_extra_flags_reach_the_server_and_the_evidence(smoke, drydock, runner):
+    adapter_folder(drydock.folder / "sql", 0.5)
+    adapter_folder(drydock.folder / "idle", 0)
+    (drydock.folder / "Sky.PNG").write_bytes(media.png(8, 8, "blue"))
+    more = """
+adapters = { sql.folder = "sql", idle.folder = "idle" }
+draft.folder = "ft"
+serve = { speculative-config.num_speculative_tokens = 3, max-num-seqs = 4 }
+cases = [{ name = "sky", prompt = "Colour?", media = "Sky.PNG", expect = ["blue"], adapter = "sql" }]
+"""
+    run = smoke(more, vllm_args="--max_num_seqs=8 --reasoning-parser qwen3")
+    found, model = statuses(run.result), run.result.model
+    assert [found[name] for name in ("adapter-sql", "adapter-idle", "case-sky", "reasoning")] == [
+        "pass",
+        "fail",
+        *["pass"] * 2,
+    ]
+    assert "tool-call" not in found
+    assert model.parts.keys() == {"chat-template", "adapter-sql", "adapter-idle", "draft"}
+    assert model.parts["draft"] == model.weights
+    assert model.flags[:4] == [
+        "--speculative-config",
+        '{"num_speculative_tokens": 3, "model": "/supplied/draft"}',
+        "--max-num-seqs",
+        "8",
+    ]
+    assert "--vllm-args=--max_num_seqs=8" in run.reproduce
+    rehearsal = next(each for each in runner.ran if each.entrypoint[-1] == "rehearsal")
+    assert "/supplied/chat-template" in [supply.target for supply in rehearsal.supplies]
+
+
+@pytest.mark.parametrize(
+    ("more", "options", "message"),
+    [
+        ('serve.lora-modules = ["sql=ft"]', {}, r"can't see from its container.*\[adapters.sql]"),
+        ('adapters.sql.folder = "ft"', {}, "no adapter_config.json"),
+        ('draft.folder = "gone"', {}, "there is no folder"),
+        ('cases = [{ name = "a", prompt = "?", media = "gone.png" }]', {}, "gone.png, and there is no such file"),
+        ("", {"baseline": "nightly"}, "not a build of this project"),
+        ("", {"vllm_args": "--port 1"}, "port can't be set here"),
+    ],
+)
+def test_a_mistake_shows_before_a_server_starts(smoke, runner, more, options, message):
+    with pytest.raises(InputError, match=f"(?s){message}"):
+        smoke(more, **options)
+    assert not any(isinstance(workload, Launch) for workload in runner.ran)
