@@ -54,6 +54,7 @@ def _target():
     schema = _as_written(Target) | {"description": "What one vLLM image is made of."}
     keys, tables = schema["properties"], schema["$defs"]
     keys["extends"] = {"type": "string"}
+    del keys["ptx"]
     keys["hardware"]["examples"] = list(devices())
     keys["pins"]["properties"] = {"deep_gemm": _or_false(keys.pop("deep_gemm"))}
     keys["pins"]["additionalProperties"] = {"anyOf": [{"type": "string"}, keys["pins"]["additionalProperties"]]}

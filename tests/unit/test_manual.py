@@ -74,7 +74,7 @@ def test_the_guides_examples_are_sound_in_a_new_project(drydock):
     for rule in tomllib.loads((drydock.folder / ".taplo.toml").read_text())["rule"]:
         assert list(drydock.folder.glob(rule["include"][0]))
         assert (drydock.folder / rule["schema"]["path"]).exists()
-    for name in ("targets", "sources"):
+    for name in ("targets", "sources", "from-a-dockerfile"):
         text = blocks(ROOT / f"docs/guides/{name}.md", "toml")[0]
         drydock.write(f"images/{name}/target.toml", text)
         assert (complaints("target", text), Project(drydock.folder).target(name).accelerator) == ([], "cuda")

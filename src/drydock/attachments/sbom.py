@@ -21,7 +21,13 @@ def sbom(build: BuildInfo) -> oci.Json:
             for name, version in sorted(inventory.toolchain.items())
         ),
         *(
-            _component("library", f"deb/{distro}", name.partition(":")[0], version, distro=f"{distro}-{release}")
+            _component(
+                "library",
+                f"{inventory.os_package_type}/{distro}",
+                name.partition(":")[0],
+                version,
+                distro=f"{distro}-{release}",
+            )
             for name, version in sorted(inventory.os_packages.items())
         ),
         *_models(build),
@@ -87,5 +93,5 @@ def _models(build: BuildInfo) -> list[oci.Json]:
 
 def _distribution(os_name: str) -> tuple[str, str]:
     """`Debian GNU/Linux 12 (bookworm)` is debian, 12."""
-    name, release = re.search(r"[A-Za-z]+", os_name), re.search(r"\d+(\.\d+)?", os_name)
+    name, release = re.search(r"[A-Za-z]+", os_name.replace("Red Hat", "RedHat")), re.search(r"\d+(\.\d+)?", os_name)
     return name[0].lower() if name else "unknown", release[0] if release else "unknown"

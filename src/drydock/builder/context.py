@@ -6,7 +6,7 @@ from pathlib import Path
 
 import installer
 
-from drydock.builder.overlay import Overlay
+from drydock.builder.overlay import Overlay, folder_mode
 from drydock.packer import plan
 from drydock.project.target import Target
 from drydock.runtime.context import IN_IMAGE, link, make_room, write
@@ -25,8 +25,10 @@ def add_wheels(ws: Workspace, target: Target, wheels: Sequence[plan.Wheel], over
     library = Path(installer.__file__).parent
     for path in library.rglob("*.py"):
         write(folder / "wheels" / path.relative_to(library.parent), path.read_bytes())
-    for name, content in overlay.files.items():
-        write(folder / "overlay" / name.lstrip("/"), content)
+    for name, file in overlay.files.items():
+        write(folder / "overlay" / name.lstrip("/"), file.content, file.mode)
+        for parent in Path(name).parents:
+            (folder / "overlay" / parent.relative_to("/")).chmod(folder_mode(str(parent)))
     for name, destination in overlay.links.items():
         path = folder / "overlay" / name.lstrip("/")
         make_room(path)

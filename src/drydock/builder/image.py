@@ -10,6 +10,7 @@ from drydock.attachments.signing import trust_from
 from drydock.builder import origin, prune
 from drydock.builder.context import add_wheels
 from drydock.builder.overlay import overlay
+from drydock.builder.target_files import target_files
 from drydock.engine import transfer
 from drydock.errors import CheckError, InputError, one_of
 from drydock.indexes.fetch import fetch_wheels
@@ -25,7 +26,7 @@ from drydock.project.requirements import release_requirements
 from drydock.project.target import Target
 from drydock.runtime import base as bases
 from drydock.runtime import context
-from drydock.runtime.render import changes_the_wheels_stage, labels, render, update
+from drydock.runtime.render import changes_the_wheels_stage, entrypoint, labels, render, update
 from drydock.runtime.stage import Runtime, build_stage, ensure_runtime
 from drydock.settings import Settings
 from drydock.sources import build_sources
@@ -64,6 +65,7 @@ class BuildOptions:
 
 def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     bases.check_platform(ws, target)
+    target_files(ws, target)  # A mistake in them should not wait for the wheels.
     choice = ws.project.model(options.model) if options.model else None
     requirements = release_requirements(ws.project, target, choice)
     lock = options.lock or (_own_lock(ws, target) if options.record else ensure_lock(ws, target, write=False))
@@ -170,7 +172,12 @@ def _packed(
     blobs = pack_layers(ws, target, lock, groups, runtime, compression)
     layers = [(group.title, blob) for group, blob in zip(groups, blobs, strict=True)]
     layers.append(("record of inputs", overlay(ws, target, lock).pack(ws.store, compression)))
-    return append_layers(ws, runtime.image, layers, more_labels=labels(target, lock))
+    env = dict(sorted(target.env.items()))
+    if target.path:
+        below = dict(entry.split("=", 1) for entry in runtime.image.config["config"]["Env"]) | env
+        env["PATH"] = ":".join([*target.path, below["PATH"]])
+    wrapped = entrypoint(target) if target.entrypoint else None
+    return append_layers(ws, runtime.image, layers, env=env, more_labels=labels(target, lock), entrypoint=wrapped)
 
 
 def _built_by_engine(

@@ -1,4 +1,4 @@
-"""The small top layer: the record of an image's inputs, and the links from CUDA_HOME into the wheels."""
+"""The small top layer: the record of an image's inputs, the target's files, and CUDA_HOME's links into wheels."""
 
 import re
 import zipfile
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drydock import oci
+from drydock.builder.target_files import File, target_files
 from drydock.indexes.fetch import fetch_wheels
 from drydock.oci import Compression
 from drydock.oci.store import Store
@@ -24,14 +25,14 @@ _LIBRARY = re.compile(r"nvidia/\w+/lib/(?P<name>lib\w+\.so)\.\d+")
 
 @dataclass(frozen=True)
 class Overlay:
-    files: dict[str, bytes]
+    files: dict[str, File]
     links: dict[str, str]
 
     def pack(self, store: Store, compression: Compression) -> oci.Blob:
         with store.new_layer(compression) as layer:
-            tar = TarWriter(layer)
-            for path, content in sorted(self.files.items()):
-                tar.add(path, content)
+            tar = TarWriter(layer, folder_mode)
+            for path, file in sorted(self.files.items()):
+                tar.add(path, file.content, file.mode)
             for path, destination in sorted(self.links.items()):
                 tar.link(path, destination)
             tar.close()
@@ -41,7 +42,12 @@ class Overlay:
 def overlay(ws: Workspace, target: Target, lock: Lock) -> Overlay:
     record = Inputs(target=target, lock=lock).model_dump(mode="json", by_alias=True)
     links = _cuda_links(ws, target, lock) if target.cuda else {}
-    return Overlay({INPUTS_PATH: oci.encode(record) + b"\n"}, links)
+    return Overlay(target_files(ws, target) | {INPUTS_PATH: File(oci.encode(record) + b"\n")}, links)
+
+
+def folder_mode(path: str) -> int:
+    """Any UID may run the image, so its home stays open to all."""
+    return 0o1777 if f"{path}/".startswith("/home/vllm/") else 0o755
 
 
 def _cuda_links(ws: Workspace, target: Target, lock: Lock) -> dict[str, str]:

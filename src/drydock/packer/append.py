@@ -18,12 +18,15 @@ def append_layers(
     *,
     env: dict[str, str] | None = None,
     more_labels: dict[str, str] | None = None,
+    entrypoint: list[str] | None = None,
 ) -> oci.Image:
     config = copy.deepcopy(image.config)
     config["history"] += [{"created": oci.EPOCH, "created_by": _PREFIX + title} for title, _ in layers]
     variables = dict(entry.split("=", 1) for entry in config["config"]["Env"]) | (env or {})
     config["config"]["Env"] = [f"{name}={value}" for name, value in variables.items()]
     config["config"]["Labels"] = image.labels | (more_labels or {})
+    if entrypoint:
+        config["config"]["Entrypoint"] = entrypoint
     return ws.store.put_image(config, [*image.layers, *(blob for _, blob in layers)])
 
 

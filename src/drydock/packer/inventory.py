@@ -29,6 +29,11 @@ def _dpkg(text: str) -> dict[str, str]:
     return {e["Package"]: e["Version"] for e in entries if (e["Status"] or "").endswith(" installed")}
 
 
+def _rpm(text: str) -> dict[str, str]:
+    """rpm lists the signing keys that it knows as packages too."""
+    return dict(line.partition(" ")[::2] for line in text.splitlines() if not line.startswith("gpg-pubkey "))
+
+
 def _conda(text: str) -> dict[str, str]:
     record = json.loads(text)
     return {record["name"]: record["version"]}
@@ -44,6 +49,7 @@ _READERS = [
     ("packages", re.compile(rf"{_SITE}/[^/]+\.dist-info/METADATA"), _distribution),
     ("deep_gemm", re.compile(rf"{_SITE}/vllm/third_party/deep_gemm/__init__\.py"), _assigned("__version__")),
     ("os_packages", re.compile(r"/var/lib/dpkg/status"), _dpkg),
+    ("rpms", re.compile(r"/opt/drydock/rpms\.txt"), _rpm),
     ("os", re.compile(r"/(usr/lib|etc)/os-release"), _assigned("PRETTY_NAME")),
     ("toolchain", re.compile(r"/opt/[^/]+/conda-meta/[^/]+\.json"), _conda),
 ]
@@ -77,7 +83,8 @@ def read(store: Store, image: oci.Image) -> Inventory:
         python=found["toolchain"].get("python", "unknown"),
         os=found["os"].get("", "unknown"),
         deep_gemm=found["packages"].get("deep-gemm") or found["deep_gemm"].get(""),
-        os_packages=dict(sorted(found["os_packages"].items())),
+        os_packages=dict(sorted((found["rpms"] or found["os_packages"]).items())),
+        os_package_type="rpm" if found["rpms"] else "deb",
         toolchain=dict(sorted(found["toolchain"].items())),
         packages=dict(sorted(found["packages"].items())),
     )

@@ -120,6 +120,8 @@ class Inventory(Record):
     toolchain: dict[str, str]
     packages: dict[str, str]
     deep_gemm: str | None = None
+    os_package_type: str = added("deb")
+    """`deb` or `rpm`."""
 
 
 class BuildInfo(RecordDocument):

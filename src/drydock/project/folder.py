@@ -22,7 +22,7 @@ from drydock.settings import user_path
 from drydock.util import files
 
 _BY_PACKAGE = ("pins", "overrides", "sources")
-MERGED_TABLES = (*_BY_PACKAGE, "indexes", "env", "cuda")
+MERGED_TABLES = (*_BY_PACKAGE, "indexes", "env", "cuda", "files", "labels")
 _ADDED_TO = ("packages", "os_packages")
 
 

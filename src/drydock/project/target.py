@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from drydock.project.own_image import Files, Labels, PathEntry, ProjectPath
 from drydock.project.package import DEFAULT_INDEX, RequirementText
 from drydock.project.package import ExactVersion as ExactVersion
 from drydock.project.source import Source
@@ -33,8 +34,9 @@ _ARCHITECTURES = {"cuda": (r"\d+\.\d[af]?", "9.0"), "rocm": (r"gfx[0-9a-f]+", "g
 
 MinorVersion = Annotated[str, Quoted, matching(r"\d+\.\d+", "a version such as '3.12'")]
 ImageName = Annotated[str, matching(r"[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]-]*", "an image reference")]
-OsPackage = Annotated[str, matching(r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9+.:~-]+)?", "a Debian package name")]
+OsPackage = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_+.-]+(=[A-Za-z0-9+.:~-]+)?", "an OS package's name")]
 Architecture = Annotated[str, Quoted, matching(r"[a-z0-9][a-z0-9._-]*", "an architecture such as '8.0'")]
+PackageManagerName = Literal["apt", "dnf", "microdnf"]
 Platform = Literal["linux/amd64", "linux/arm64"]
 
 
@@ -135,6 +137,26 @@ class Target(Document):
     """The devices on which each of those recipes must have served before a release."""
     alternative: Name | None = added(None)
     """A similar target that needs no vendor's index. An error suggests it when one can't be reached."""
+    ptx: list[Architecture] = added([])
+    """Written as `+PTX` after an entry of `architectures`."""
+    package_manager: PackageManagerName | None = added(None)
+    ca_certificates: list[ProjectPath] = added([])
+    files: Files = added({})
+    labels: Labels = added({})
+    path: list[PathEntry] = added([])
+    entrypoint: list[Annotated[Line, Field(min_length=1)]] = added([])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lift_ptx(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or data.get("accelerator") != "cuda":
+            return data
+        written = data.get("architectures")
+        if not isinstance(written, list) or not all(isinstance(each, str) for each in written):
+            return data
+        plain = [re.sub(r"(?i)\+ptx$", "", each) for each in written]
+        ptx = [name for name, each in zip(plain, written, strict=True) if name != each]
+        return {**data, "architectures": plain, "ptx": ptx} if ptx else data
 
     @model_validator(mode="before")
     @classmethod
@@ -196,6 +218,11 @@ class Target(Document):
         if self.deep_gemm == "wheel":
             return self._pins_with_deep_gemm()[0]
         return {"bundled": self.vllm_package, "source": DEEP_GEMM}.get(self.deep_gemm)
+
+    @property
+    def torch_architectures(self) -> str:
+        """As TORCH_CUDA_ARCH_LIST takes them."""
+        return " ".join(name + ("+PTX" if name in self.ptx else "") for name in self.architectures)
 
     def paths_of(self, package: str) -> tuple[str, ...]:
         """What the image takes from a package's wheel. Nothing listed means all of it."""

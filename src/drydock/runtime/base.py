@@ -1,14 +1,18 @@
 """Chooses and checks the base image, and bootstraps one where no registry is in reach."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.version import Version
 
 from drydock.engine import RunSpec
 from drydock.engine.client import SLOW
 from drydock.errors import HostError, InputError, one_of
 from drydock.project.lock_file import Lock
 from drydock.project.target import DEFAULT_BASE, ImageName, Target
+from drydock.runtime.package_managers import package_manager
 from drydock.runtime.render import base_reference
 from drydock.schema import Model, fingerprint
 from drydock.settings import Settings
@@ -54,7 +58,8 @@ def choose(ws: Workspace, target: Target, lock: Lock) -> ChosenBase:
 def check(ws: Workspace, target: Target, base: ChosenBase) -> None:
     """Have the base in the engine, and refuse one that the template can't build on."""
     _fetch(ws, base.reference, target.platform)
-    spec = RunSpec(base.reference, ["--version"], entrypoint="apt-get", user="0")
+    manager = package_manager(target)
+    spec = RunSpec(base.reference, ["--help"], entrypoint=manager.program, user="0")
     done = ws.engine.run(spec, timeout=120)
     if "exec format error" in done.stderr.lower():
         raise _foreign_platform(ws, target)
@@ -62,8 +67,21 @@ def check(ws: Workspace, target: Target, base: ChosenBase) -> None:
         raise process.failure(done)
     if done.returncode:
         raise InputError(
-            f"The base {base.reference} has no working apt-get.\n{process.tail(done, 3)}",
-            "Name a Debian or Ubuntu image as the base.",
+            f"The base {base.reference} has no working {manager.program}.\n{process.tail(done, 3)}",
+            'Name a base that has apt, dnf or microdnf, and say which in the target, as in package_manager = "dnf".',
+        )
+    # The default suits every current Debian and Ubuntu, but not Red Hat's 8 and 9.
+    if manager.packages == "rpm":
+        _check_glibc(ws, target, base)
+
+
+def _check_glibc(ws: Workspace, target: Target, base: ChosenBase) -> None:
+    spec = RunSpec(base.reference, ["GNU_LIBC_VERSION"], entrypoint="getconf", user="0")
+    found = re.search(r"\d+\.\d+", ws.engine.run(spec, timeout=120).stdout)
+    if found and Version(found[0]) < Version(target.glibc):
+        raise InputError(
+            f"The base {base.reference} has glibc {found[0]}, and {target.name} takes wheels for up to {target.glibc}.",
+            f'Set glibc = "{found[0]}" in the target, and lock it again.',
         )
 
 

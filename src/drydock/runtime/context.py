@@ -9,7 +9,7 @@ from drydock.errors import InputError
 from drydock.indexes.fetch import fetch_toolchain
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
-from drydock.runtime import comments, in_image
+from drydock.runtime import certificates, comments, in_image
 from drydock.util import disk
 from drydock.workspace import Workspace
 
@@ -23,15 +23,20 @@ def write(path: Path, content: bytes, mode: int = 0o644) -> None:
 
 
 def own_files(ws: Workspace, target: Target) -> dict[str, Path]:
-    """What lies in `files/` of the target and of those it extends, for a template to COPY."""
+    """What a template may COPY: the CA certificates, and `files/` of the target and of those it extends.
+
+    These key the runtime stage, so what `[files]` puts in the top layer is left out.
+    """
     lineage = ws.project.lineage(target.name) if target.name in ws.project.target_names() else []
     folders = [ws.project.target_folder(name) for name in reversed(lineage)]
-    return {
+    on_top = [ws.project.root / name for name in target.files.values()]
+    found = {
         str(path.relative_to(folder)): path
         for folder in folders
         for path in sorted(folder.glob("files/**/*"))
-        if path.is_file()
+        if path.is_file() and not any(map(path.is_relative_to, on_top))
     }
+    return found | ({"ca-certificates.crt": certificates.bundle(ws, target)} if target.ca_certificates else {})
 
 
 def mode_of(path: Path) -> int:

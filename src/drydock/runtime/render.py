@@ -1,5 +1,6 @@
 """Renders a target's Containerfile."""
 
+import json
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from drydock.project.folder import Project
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
 from drydock.runtime.comments import instructions
+from drydock.runtime.package_managers import package_manager
 from drydock.util import disk, files
 
 OWN_TEMPLATE = "Containerfile.j2"
@@ -43,7 +45,11 @@ def labels(target: Target, lock: Lock | None) -> dict[str, str]:
         TARGET_LABEL: target.name,
         LOCK_LABEL: lock.sha256 if lock else "",
     }
-    return {name: value for name, value in found.items() if value}
+    return {name: value for name, value in found.items() if value} | target.labels
+
+
+def entrypoint(target: Target) -> list[str]:
+    return [*target.entrypoint, "/opt/python/bin/python", "/opt/drydock/entrypoint.py", target.launcher]
 
 
 def render(
@@ -59,7 +65,7 @@ def render(
     if "PATH" in target.env and "/opt/python/bin" not in target.env["PATH"].split(":"):
         raise InputError(
             f"{target.name}: env.PATH would hide vLLM. Values are literal, so $PATH is not expanded.",
-            'Extend it in a template, with `ENV PATH="$PATH:..."` in the runtime_steps block.',
+            'To add a folder, write path = ["/opt/company/bin"] above the first table.',
         )
     parents = {"os": base or base_reference(target, lock), "runtime": "os", "image": "runtime"}
     if parent:
@@ -128,6 +134,7 @@ def _render(
     )
     environment.filters["quoted"] = _quoted
     values = {"target": target, "lock": lock, "pins": pins(target, lock), "labels": labels(target, lock)}
+    values |= {"os": package_manager(target), "entrypoint": json.dumps(entrypoint(target), ensure_ascii=False)}
     try:
         text = environment.get_template(name).render(values, stages=stages, parents=parents)
     except jinja2.TemplateSyntaxError as error:

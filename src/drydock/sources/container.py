@@ -112,7 +112,8 @@ class Builder:
             "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
         }
         if self.target.architectures and self.target.accelerator == "cuda":
-            env["TORCH_CUDA_ARCH_LIST"] = env["FLASHINFER_CUDA_ARCH_LIST"] = " ".join(self.target.architectures)
+            env["TORCH_CUDA_ARCH_LIST"] = self.target.torch_architectures
+            env["FLASHINFER_CUDA_ARCH_LIST"] = " ".join(self.target.architectures)
         if self.target.architectures and self.target.accelerator == "rocm":
             env["PYTORCH_ROCM_ARCH"] = env["GPU_ARCHS"] = ";".join(self.target.architectures)
         return env

@@ -44,7 +44,7 @@ def wheel_key(ws: Workspace, target: Target, lock: Lock, locked: LockedSource) -
     runtime = render(ws.project, target, lock, base=ws.settings.base, stages=["os", "runtime"])
     steps = [line for line in runtime.splitlines() if line and not line.startswith("#")]
     own = {name: disk.sha256_of(path) for name, path in own_files(ws, target).items()}
-    return fingerprint([RECIPE, locked, steps, own, lock.toolchain, target.architectures])
+    return fingerprint([RECIPE, locked, steps, own, lock.toolchain, target.architectures, *target.ptx])
 
 
 def local_path(ws: Workspace, name: str, key: str, text: str, *, folder: bool = False) -> Path:
