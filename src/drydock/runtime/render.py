@@ -133,8 +133,14 @@ def _render(
         keep_trailing_newline=True,
     )
     environment.filters["quoted"] = _quoted
-    values = {"target": target, "lock": lock, "pins": pins(target, lock), "labels": labels(target, lock)}
-    values |= {"os": package_manager(target), "entrypoint": json.dumps(entrypoint(target), ensure_ascii=False)}
+    values = {
+        "target": target,
+        "lock": lock,
+        "pins": pins(target, lock),
+        "labels": labels(target, lock),
+        "os": package_manager(target),
+        "entrypoint": json.dumps(entrypoint(target), ensure_ascii=False),
+    }
     try:
         text = environment.get_template(name).render(values, stages=stages, parents=parents)
     except jinja2.TemplateSyntaxError as error:
