@@ -14,7 +14,7 @@ import uv
 
 from drydock import build_records, images
 from drydock.builder.diff import layers_to_pull
-from drydock.engine import Engine
+from drydock.engine import find_engine
 from drydock.indexes.fetch import fetch_toolchain, fetch_wheels
 from drydock.oci.registry import pull_image, push_image
 from drydock.project.folder import Project
@@ -176,7 +176,7 @@ def own_podman_storage(folder, base):
         f'[storage]\ndriver = "overlay"\nrunroot = "{runroot}"\ngraphroot = {json.dumps(str(folder / "storage"))}\n'
     )
     os.environ["CONTAINERS_STORAGE_CONF"] = str(settings)
-    if not Engine.find("podman").storage.is_relative_to(folder):
+    if not find_engine("podman").storage.is_relative_to(folder):
         raise SystemExit("This podman does not take its storage settings from here. Is it a remote one?")
     try:
         podman("load", "--quiet", "--input", folder / "base.tar")

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from drydock.engine import Engine
+from drydock import engine as engines
 from drydock.project.target import DEFAULT_BASE
 from scripts import services
 
@@ -18,7 +18,7 @@ def drydock(*words, **options):
 
 
 def find_engine():
-    return Engine.find(os.environ.get("DRYDOCK_ENGINE"))
+    return engines.find_engine(os.environ.get("DRYDOCK_ENGINE"))
 
 
 def prepare(folder):

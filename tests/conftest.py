@@ -37,11 +37,14 @@ def _environment(tmp_path_factory):
     # A run in the background inherits an ignored SIGINT, and would pass it on to the processes that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("DRYDOCK_", "GITHUB_"))]:
+        for name in [name for name in os.environ if name.startswith(("DRYDOCK_", "GITHUB_", "DOCKER_", "KUBERNETES_"))]:
             patch.delenv(name)
         patch.setenv("CONTAINERS_CONF", str(services.containers_conf(tmp_path_factory.mktemp("podman"))))
         patch.setenv("PATH", f"{os.environ['PATH']}:{TOOLS}")
         patch.setenv("GOGC", "400")  # podman, the registry and cosign then spend less on collecting garbage.
+        absent = tmp_path_factory.mktemp("absent")  # No test may reach the user's own daemon or cluster.
+        patch.setenv("DOCKER_HOST", f"unix://{absent}/docker.sock")
+        patch.setenv("KUBECONFIG", str(absent / "kubeconfig"))
         patch.setenv("DRYDOCK_ENGINE", "podman")
         patch.setenv("DRYDOCK_BASE", services.BASE)
         yield

@@ -153,9 +153,18 @@ def _engine_digest(found: EngineImage, name: str) -> str:
 def _pull(ws: Workspace, name: str) -> tuple[str, str, str]:
     if not is_remote(name):
         raise InputError(f"{name!r} is not a target, or an image in {ws.engine.name}.", _near(ws, name))
-    image = pull_image(ws.store, name, ws.engine.platform, ws.settings, ws.report)
+    engine = ws.engine
+    image = pull_image(ws.store, name, engine.platform, ws.settings, ws.report, layers=not engine.remote)
     if not image:
-        raise InputError(f"Neither {ws.engine.name} nor the registry has {name}.")
+        raise InputError(f"Neither {engine.name} nor the registry has {name}.")
+    if engine.remote:
+        pinned = references.parse(name).repository.at(image.digest)
+        if engine.reads_zstd or not any(layer.media_type.endswith("zstd") for layer in image.layers):
+            with ws.report.task(f"{engine.name} is pulling {name}"):
+                engine.pull(pinned)
+            return str(pinned), image.digest, str(pinned)
+        ws.report.warn(f"Docker {engine.version} can't pull zstd layers, so the image goes by way of this host.")
+        pull_image(ws.store, str(pinned), engine.platform, ws.settings, ws.report)
     reference = load(ws, image, f"{NAMESPACE}-pulled:{oci.short(image.digest)}")
     return reference, image.digest, f"{references.parse(name).repository}@{image.digest}"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from drydock.engine import Engine
+from drydock.engine import Engine, find_engine
 from drydock.oci.store import Store
 from drydock.project.folder import Project
 from drydock.settings import Settings
@@ -32,7 +32,7 @@ class Workspace:
     @cached_property
     def engine(self) -> Engine:
         """Found on first use, so that commands which need none work without one."""
-        engine = Engine.find(self.settings.engine or None)
+        engine = find_engine(self.settings.engine or None)
         engine.remove_orphans()
         return engine
 

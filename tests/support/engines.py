@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import trustme
+
 from scripts import services
 from tests.support import ROOT
 from tests.support.cli import Drydock
@@ -34,35 +36,62 @@ def short_folder():
         shutil.rmtree(folder, ignore_errors=True)
 
 
-@contextmanager
-def _dockerd(folder):
-    """A Docker daemon of our own, with no bridge; yields the environment that reaches it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "daemon.json").write_text("{}")
-    argv = ["dockerd", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
-    argv += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--pidfile={folder}/pid"]
-    argv += [f"--config-file={folder}/daemon.json", f"--host=unix://{folder}/sock"]
-    # The client that came with the daemon goes first: a newer one can't build without buildx.
-    env = {"DOCKER_HOST": f"unix://{folder}/sock", "DRYDOCK_ENGINE": "docker"}
-    (folder / "bin").mkdir(exist_ok=True)
-    if not (folder / "bin" / "docker").exists():
-        (folder / "bin" / "docker").symlink_to("/usr/bin/docker")
-    env["PATH"] = f"{folder / 'bin'}:{os.environ['PATH']}"
+def _without(hidden):
+    """Starts a daemon in a mount namespace where the client's folder is empty, as it is under docker-in-docker."""
+    script = 'mount -t tmpfs tmpfs "$0" && exec "$@"'
+    return ["unshare", "--mount", "--propagation=slave", "sh", "-c", script, str(hidden)] if hidden else []
 
-    def answers():
-        return not subprocess.run(["docker", "info"], env=os.environ | env, capture_output=True).returncode
 
-    with services.daemon(argv, folder / "log"):
-        services.wait_until(answers, "dockerd")
-        yield env
+def _tls(folder):
+    """The daemon's options, and the client's environment."""
+    authority, port = trustme.CA(), services.free_port()
+    (certs := folder / "certs").mkdir()
+    authority.cert_pem.write_to_path(certs / "ca.pem")
+    for prefix, name in (("", "client"), ("server-", "127.0.0.1")):
+        issued = authority.issue_cert(name)
+        issued.cert_chain_pems[0].write_to_path(certs / f"{prefix}cert.pem")
+        issued.private_key_pem.write_to_path(certs / f"{prefix}key.pem")
+    options = [f"--host=tcp://127.0.0.1:{port}", "--tlsverify", f"--tlscacert={certs}/ca.pem"]
+    options += [f"--tlscert={certs}/server-cert.pem", f"--tlskey={certs}/server-key.pem"]
+    return options, {"DOCKER_HOST": f"tcp://127.0.0.1:{port}", "DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(certs)}
 
 
 @contextmanager
-def docker():
-    """Yields the environment that reaches a new Docker daemon, which has the base and nothing else."""
-    with short_folder() as folder, _dockerd(folder) as env:
-        copy_base(["docker", "load"], env)
-        yield env
+def docker(hidden=None):
+    """A new Docker daemon, with no bridge and only the base. Yields the environments for its socket and for TLS."""
+    with short_folder() as folder:
+        (folder / "daemon.json").write_text("{}")
+        tls_options, over_tls = _tls(folder)
+        argv = ["dockerd", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false", *tls_options]
+        argv += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--pidfile={folder}/pid"]
+        argv += [f"--config-file={folder}/daemon.json", f"--host=unix://{folder}/sock"]
+        # The client that came with the daemon goes first: a newer one can't build without buildx.
+        (folder / "bin").mkdir()
+        (folder / "bin/docker").symlink_to("/usr/bin/docker")
+        path = f"{folder / 'bin'}:{os.environ['PATH']}"
+        env = {"DOCKER_HOST": f"unix://{folder}/sock", "DRYDOCK_ENGINE": "docker", "PATH": path}
+
+        def answers():
+            return not subprocess.run(["docker", "info"], env=os.environ | env, capture_output=True).returncode
+
+        with services.daemon([*_without(hidden), *argv], folder / "log"):
+            services.wait_until(answers, "dockerd")
+            copy_base(["docker", "load"], env)
+            yield env, env | over_tls
+
+
+@contextmanager
+def podman_service(hidden):
+    """This user's podman behind a socket, with no sight of `hidden`. Yields the environment that reaches it."""
+    with short_folder() as folder:
+        argv = [*_without(hidden), "podman", "system", "service", "--time=0", f"unix://{folder}/sock"]
+        with services.daemon(argv, folder / "log", env=os.environ | {"CONTAINERS_CONF": _conf(folder)}, cwd="/"):
+            services.wait_until((folder / "sock").exists, "podman's service")
+            yield {"CONTAINER_HOST": f"unix://{folder}/sock"}
+
+
+def _conf(folder):
+    return str(services.containers_conf(folder))
 
 
 @dataclass

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from drydock.images import RunnableImage
 from drydock.serving.launch import PORT, Launch
-from drydock.serving.placement import place
+from drydock.serving.placement import assume, place
 from drydock.util.process import TimeLimitError
 from scripts import services
 from tests.support import FAKES
@@ -54,6 +54,11 @@ class FakeRunner:
     faults: list = field(default_factory=list)
     """What `host_checks` finds."""
     ran: list = field(default_factory=list)
+    schedules: bool = False
+    """The devices are `unseen`, as on a cluster."""
+    name = "fake"
+    allows_root = True
+    holds_weights = False
 
     def flags(self):
         return []
@@ -61,8 +66,19 @@ class FakeRunner:
     def open_image(self, name):
         return self.image
 
-    def place(self, family, architectures, recipe, gpus):
-        return place(family, architectures, recipe, gpus, self.root)
+    def place(self, wanted, look=None):
+        if self.schedules:
+            return assume(wanted.family, wanted.hardware, wanted.recipe)
+        return place(wanted.family, wanted.architectures, wanted.recipe, wanted.gpus, self.root)
+
+    def claim(self, address):
+        return address
+
+    def container_checks(self, container):
+        return []
+
+    def each(self, jobs):
+        return [job() for job in jobs]
 
     def host_checks(self, needs):
         return self.faults

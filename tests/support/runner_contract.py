@@ -1,12 +1,15 @@
 """What every runner must do. A subclass gives the fixtures `runner` and `image`."""
 
+import os
 import tempfile
 
 import pytest
 
+from drydock.engine import Mount, RunSpec
 from drydock.probes.messages import DiscoverSettings
 from drydock.serving.launch import Workload
 from drydock.serving.run_probe import run_probe
+from drydock.serving.runners.engine import EngineRunner
 from drydock.serving.supplies import supply
 from drydock.util.process import TimeLimitError
 from scripts.services import wait_until
@@ -33,6 +36,7 @@ class RunnerContract:
         supplied = supply(ws, folder.parent, "adapter")
         code = (
             "import os, sys; sys.stdout.buffer.write(open(sys.argv[1] + '/deep/private.bin', 'rb').read());"
+            "assert ':54321:' not in open('/etc/passwd').read(), 'the arbitrary UID was given a name';"
             "sys.stderr.write(sys.argv[2] + os.environ['V'] + sys.stdin.read()); sys.exit(7)"
         )
         workload = python(
@@ -73,3 +77,28 @@ class RunnerContract:
 
     output_delay = 0
     """Seconds by which a runner may pass on an exec's output late."""
+
+
+class EngineContract(RunnerContract):
+    """A subclass gives the fixture `reach`, which is the environment that chooses its engine."""
+
+    @pytest.fixture
+    def runner(self, tiny, ws, reach, monkeypatch):
+        for name, value in reach.items():
+            monkeypatch.setenv(name, value)
+        return EngineRunner(ws)
+
+    @pytest.fixture
+    def image(self, runner):
+        return runner.open_image("tiny")
+
+    def test_what_a_build_writes_comes_back(self, ws, image, tmp_path):
+        (out := tmp_path / "out").mkdir()
+        (out / "given").write_text("given\n")
+        script = "cd /build/out; mkdir deep; cat given given >deep/made; chmod +x deep/made; ln -s /opt/python link"
+        mounts = [Mount(out, "/build/out", read_only=False)]
+        spec = RunSpec(image.reference, ["-ec", script], "sh", mounts=mounts, user=f"{os.getuid()}:{os.getgid()}")
+        done = ws.engine.run(spec, timeout=120)
+        assert done.returncode == 0, done.stderr
+        assert ((out / "deep/made").read_text(), os.access(out / "deep/made", os.X_OK)) == ("given\n" * 2, True)
+        assert str((out / "link").readlink()) == "/opt/python"

@@ -15,7 +15,6 @@ from drydock.util.progress import human_size
 from drydock.workspace import Workspace
 
 GIB = 2**30
-_DOCKER_READS_ZSTD = (23,)
 # Bytes for each byte of wheel, as measured on the CUDA images: wheels and layers in the cache, files in the engine.
 _IN_CACHE, _IN_ENGINE = 1.8, 2.2
 _WITHOUT_A_LOCK = 5 * GIB
@@ -27,7 +26,7 @@ def check_engine(engine: Engine, target: Target | None) -> Check:
     if target and target.platform != engine.platform:
         detail = f"{found} runs {engine.platform}, and {target.name} is for {target.platform}."
         return Check(name=name, status="warn", detail=detail, fix=f"Build and serve on a {target.platform} host.")
-    if engine.name == "docker" and engine.release < _DOCKER_READS_ZSTD:
+    if not engine.reads_zstd:
         detail = f"{found} can't pull zstd layers."
         return Check(name=name, status="warn", detail=detail, fix="Upgrade to Docker 23, or build with gzip layers.")
     return Check(name=name, status="pass", detail=found)
@@ -37,7 +36,10 @@ def check_disk(ws: Workspace, engine: Engine | None, lock: Lock | None) -> Check
     files = [(wheel.sha256, wheel.size) for wheel in lock.wheels] if lock else []
     size = sum(size for _, size in files) if lock else _WITHOUT_A_LOCK
     cached = sum(size for sha256, size in files if ws.cache.files.path(sha256).exists())
-    needs = [(ws.cache.root, size * _IN_CACHE - cached), *([(engine.storage, size * _IN_ENGINE)] if engine else [])]
+    needs = [
+        (ws.cache.root, size * _IN_CACHE - cached),
+        *([(engine.storage, size * _IN_ENGINE)] if engine and not engine.remote else []),
+    ]
     disks: dict[int, tuple[Path, float]] = {}
     for path, needed in needs:
         # A rootful engine's folder is closed to its users, and its parent is usually on the same disk.

@@ -1,29 +1,25 @@
-"""One class for both engines."""
+"""What podman and Docker have in common."""
 
-import json
 import re
 import secrets
-import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal, Self
+from typing import IO, Any, Literal
 
 from drydock import oci
 from drydock.engine import owner
-from drydock.engine.container import QUICK, CliContainer, Container, RunSpec, run_arguments
-from drydock.errors import HostError, InputError, suggest
+from drydock.engine.container import QUICK, Container, RunSpec
+from drydock.errors import InputError
+from drydock.oci.reference import Digest
 from drydock.util import process
 
 EngineName = Literal["podman", "docker"]
 ENGINES: tuple[EngineName, ...] = ("podman", "docker")
 SLOW = 4 * 3600
 """Seconds allowed for building, pulling or copying an image."""
-
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_OLDEST = {"podman": (4, 1), "docker": (20, 10)}
-_ENGINE_FAILED = 125
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class EngineImage:
 
 
 @dataclass(frozen=True)
-class Engine:
+class Engine(ABC):
     name: EngineName
     program: str
     version: str
@@ -53,56 +49,24 @@ class Engine:
     storage: Path
     info: dict[str, Any]
     """All that `info` said."""
-
-    @classmethod
-    def find(cls, wanted: str | None = None) -> Self:
-        """The named engine, or else the first that answers."""
-        if wanted and wanted not in ENGINES:
-            raise InputError(f"There is no engine called {wanted!r}.", suggest(wanted, ENGINES))
-        problems = []
-        for name in (name for name in ENGINES if name == wanted or not wanted):
-            try:
-                engine = cls._connect(name)
-                if engine.release >= (oldest := _OLDEST[engine.name]):
-                    return engine
-                problems.append(f"{engine.name} {engine.version} is too old: drydock needs {oldest[0]}.{oldest[1]}.")
-            except HostError as error:
-                problems.append(error.message)
-        raise HostError(
-            "No container engine is ready.\n" + "\n".join(problems),
-            "Install podman, or start Docker. DRYDOCK_ENGINE chooses between them.",
-        )
-
-    @classmethod
-    def _connect(cls, name: EngineName) -> Self:
-        program = shutil.which(name)
-        if not program:
-            raise HostError(f"{name} is not installed.")
-        done = process.run([program, "info", "--format", "{{json .}}"], timeout=QUICK)
-        info = json.loads(done.stdout)
-        if "host" in info:  # podman, or its `docker` alias
-            host, version = info["host"], info["version"]["Version"]
-            storage, rootless = Path(info["store"]["graphRoot"]), host["security"]["rootless"]
-            podman = shutil.which("podman") or program
-            return cls("podman", podman, version, rootless, f"linux/{host['arch']}", storage, info)
-        if errors := info.get("ServerErrors"):
-            raise HostError(f"docker: {errors[0]}")
-        rootless = "name=rootless" in (info.get("SecurityOptions") or [])
-        platform = f"linux/{_ARCHITECTURES.get(info['Architecture'], info['Architecture'])}"
-        return cls("docker", program, info["ServerVersion"], rootless, platform, Path(info["DockerRootDir"]), info)
+    remote: bool = False
+    """It is reached over a network, so its disk and devices are not this host's."""
 
     @property
     def release(self) -> tuple[int, ...]:
         return tuple(int(part) for part in re.findall(r"\d+", self.version)[:2])
 
+    @property
+    def reads_zstd(self) -> bool:
+        return self.name == "podman" or self.release >= (23,)
+
     def call(self, *arguments: str | Path, timeout: float = QUICK, check: bool = True) -> process.Completed:
+        """Run the engine's own program. With Docker, only building needs it."""
         return process.run([self.program, *arguments], timeout=timeout, check=check)
 
     def inspect(self, reference: str) -> EngineImage | None:
-        done = self.call("image", "inspect", "--", reference, check=False)
-        if done.returncode:
+        if not (found := self._image_record(reference)):
             return None
-        found = json.loads(done.stdout)[0]
         return EngineImage(
             id="sha256:" + found["Id"].removeprefix("sha256:"),
             diff_ids=found["RootFS"].get("Layers") or [],
@@ -113,57 +77,73 @@ class Engine:
 
     def names(self, reference: str) -> list[str]:
         """Every name of the image that `reference` names."""
-        return list(json.loads(self.call("image", "inspect", "--", reference).stdout)[0].get("RepoTags") or [])
-
-    def history(self, reference: str) -> list[str]:
-        """The command that made each layer."""
-        return self.call("history", "--no-trunc", "--format={{.CreatedBy}}", "--", reference).stdout.splitlines()
-
-    def run(
-        self,
-        spec: RunSpec,
-        *,
-        timeout: float,
-        stdin: str | IO[bytes] | None = None,
-        stdout: IO[bytes] | None = None,
-    ) -> process.Completed:
-        """Run a container to its end. Its status is the caller's to judge; the engine's own failure raises."""
-        with self._named() as (_, options):
-            options += ["--log-driver=none", *(["--interactive"] if stdin is not None else [])]
-            command = [self.program, "run", *options, *run_arguments(spec)]
-            done = process.run(command, timeout=timeout, check=False, stdin=stdin, stdout=stdout)
-        if done.returncode == _ENGINE_FAILED:
-            raise process.failure(done)
-        return done
+        return list((self._image_record(reference) or {}).get("RepoTags") or [])
 
     @contextmanager
     def start(self, spec: RunSpec) -> Iterator[Container]:
         """A container in the background. It outlives its own crash, so its logs do, and goes with the block."""
-        with self._named() as (container, options):
-            self.call("run", "--detach", *options, *run_arguments(spec), timeout=600)
+        with self._named(spec) as (container, labels):
+            self._start(spec, container.name, labels)
             yield container
+
+    def find_container(self, name: str) -> Container | None:
+        return self._handle(name) if self._has_container(name) else None
 
     def container(self, name: str) -> Container:
         """A container that someone else started."""
-        if self.call("container", "inspect", "--", name, check=False).returncode:
-            raise InputError(f"{self.name} has no container called {name!r}.", f"`{self.name} ps -a` lists them.")
-        return CliContainer(self.program, name)
+        if found := self.find_container(name):
+            return found
+        raise InputError(f"{self.name} has no container called {name!r}.", f"`{self.name} ps -a` lists them.")
 
     def remove_orphans(self) -> None:
         """Remove the containers of drydock processes that were killed."""
-        ids = self.call("ps", "--all", "--quiet", f"--filter=label={owner.LABEL}").stdout.split()
-        for name in ids:
-            done = self.call("container", "inspect", name, check=False)
-            if not done.returncode and owner.is_orphan(json.loads(done.stdout)[0]["Config"]["Labels"][owner.LABEL]):
-                CliContainer(self.program, name).remove()
+        for name, mark in self._owners().items():
+            if owner.is_orphan(mark):
+                self._handle(name).remove()
 
     @contextmanager
-    def _named(self) -> Iterator[tuple[CliContainer, list[str]]]:
-        container = CliContainer(self.program, f"drydock-{secrets.token_hex(6)}")
-        options = [f"--name={container.name}", f"--label={owner.LABEL}={owner.mark()}", "--pull=never"]
-        # podman would copy the host's proxy variables in, and those may hold a password.
-        options += ["--http-proxy=false"] if self.name == "podman" else []
+    def _named(self, spec: RunSpec) -> Iterator[tuple[Container, dict[str, str]]]:
+        container, kept = self._handle(spec.name or f"drydock-{secrets.token_hex(6)}"), False
         try:
-            yield container, options
+            yield container, {} if spec.name else {owner.LABEL: owner.mark()}
+            kept = bool(spec.name)
         finally:
-            container.remove()
+            if not kept:
+                container.remove()
+
+    @abstractmethod
+    def run(
+        self, spec: RunSpec, *, timeout: float, stdin: str | IO[bytes] | None = None, stdout: IO[bytes] | None = None
+    ) -> process.Completed:
+        """Run a container to its end. Its status is the caller's to judge; the engine's own failure raises."""
+
+    @abstractmethod
+    def history(self, reference: str) -> list[str]:
+        """The command that made each layer."""
+
+    @abstractmethod
+    def pull(self, reference: Digest) -> None:
+        """Have the engine fetch an image itself, with this user's credentials."""
+
+    @abstractmethod
+    def loading(self) -> AbstractContextManager[IO[bytes]]:
+        """Takes an archive in the format of `docker save`."""
+
+    @abstractmethod
+    def layer_chains(self) -> list[list[str]]:
+        """The layers of each image that it holds, if `loading` can leave those out."""
+
+    @abstractmethod
+    def _image_record(self, reference: str) -> dict[str, Any] | None: ...
+
+    @abstractmethod
+    def _handle(self, name: str) -> Container: ...
+
+    @abstractmethod
+    def _has_container(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def _owners(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def _start(self, spec: RunSpec, name: str, labels: dict[str, str]) -> None: ...

@@ -2,18 +2,16 @@
 
 import csv
 import io
-import json
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Protocol
 
-from drydock.errors import HostError
 from drydock.util import process
 
 QUICK = 120
 """Seconds allowed for a command that only asks the engine something."""
+_CDI_KIND = "nvidia.com/gpu"
 
 
 @dataclass(frozen=True)
@@ -38,25 +36,66 @@ class RunSpec:
     command: Sequence[str] = ()
     entrypoint: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    """These appear in the engine's argv, so never a secret."""
+    """These appear in podman's argv, so never a secret."""
+    secrets: Sequence[str] = ()
+    """Variables that the container gets from this environment."""
     mounts: Sequence[Mount] = ()
+    """A daemon with a disk of its own gets copies, and the writable ones come back when a run ends."""
     user: str | None = None
     network: str | None = "none"
     """None is the engine's default network."""
-    options: Sequence[str] = ()
-    """Further arguments of `run`, such as devices."""
+    publish: tuple[str, int, int] | None = None
+    """The host's address and port, and the container's port."""
+    workdir: str | None = None
+    shm_gib: int = 0
+    """Set for a container that runs vLLM, which also gets no limit on its threads."""
+    gpus: Sequence[str] = ()
+    """NVIDIA's, by number or UUID, or `all`."""
+    nodes: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    privileged: bool = False
+    lock_memory: bool = False
+    no_new_privileges: bool = False
+    passwd_entry: bool = True
+    """podman adds an unknown user to /etc/passwd. Docker and Kubernetes never do."""
+    name: str | None = None
+    """A container with a name of the caller's outlives the command that started it."""
+
+    @property
+    def security_options(self) -> list[str]:
+        # SELinux would keep the container from devices and mounts. The alternative, :z, relabels the user's files.
+        return ["label=disable"] * bool(self.mounts or self.shm_gib) + ["no-new-privileges"] * self.no_new_privileges
 
 
-def run_arguments(spec: RunSpec) -> list[str]:
-    """What follows `podman run` or `docker run`."""
-    named = {"network": spec.network, "user": spec.user, "entrypoint": spec.entrypoint}
+def run_arguments(spec: RunSpec, engine: str = "podman") -> list[str]:
+    """What follows `podman run`, or a `docker run` that is printed."""
+    named = {"network": spec.network, "user": spec.user, "entrypoint": spec.entrypoint, "workdir": spec.workdir}
     words = [f"--{name}={value}" for name, value in named.items() if value is not None]
-    if spec.mounts and "--security-opt=label=disable" not in spec.options:
-        # The alternative under SELinux is :z, which relabels the user's files.
-        words.append("--security-opt=label=disable")
     words += [mount.option() for mount in spec.mounts]
     words += [f"--env={name}={value}" for name, value in spec.env.items()]
-    return [*words, *spec.options, spec.image, *spec.command]
+    words += [f"--env={name}" for name in spec.secrets]
+    return [*words, *host_options(spec, engine), spec.image, *spec.command]
+
+
+def host_options(spec: RunSpec, engine: str) -> list[str]:
+    """Only the chosen devices enter the container, so there they number from 0."""
+    podman = engine == "podman"
+    words = [f"--security-opt={option}" for option in spec.security_options]
+    if spec.shm_gib:
+        # podman's default is 2,048 tasks, and vLLM starts threads for every core.
+        words += [f"--shm-size={spec.shm_gib}g", *["--pids-limit=-1"] * podman]
+    words += ["--privileged"] * spec.privileged + [f"--device={node}" for node in spec.nodes]
+    if podman:
+        words += [f"--device={_CDI_KIND}={name}" for name in spec.gpus]
+    elif spec.gpus:
+        # Docker reads the value as CSV, so a list needs quotes of its own.
+        words.append("--gpus=all" if list(spec.gpus) == ["all"] else f'--gpus="device={",".join(spec.gpus)}"')
+    words += [f"--group-add={group}" for group in spec.groups]
+    words += ["--ulimit=memlock=-1:-1"] * spec.lock_memory + ["--passwd=false"] * (podman and not spec.passwd_entry)
+    if spec.publish:
+        host, port, inner = spec.publish
+        words.append(f"--publish={f'[{host}]' if ':' in host else host}:{port}:{inner}")
+    return words
 
 
 class Container(Protocol):
@@ -76,31 +115,5 @@ class Container(Protocol):
     def write_logs(self, file: IO[bytes]) -> None:
         """Both of the container's streams so far, in order."""
 
-
-@dataclass(frozen=True)
-class CliContainer:
-    program: str
-    name: str
-
-    def exec(
-        self, argv: Sequence[str], *, timeout: float, stdin: str | None = None, stdout: IO[bytes] | None = None
-    ) -> process.Completed:
-        command = [self.program, "exec", *(["--interactive"] if stdin is not None else []), self.name, *argv]
-        return process.run(command, timeout=timeout, check=False, stdin=stdin, stdout=stdout)
-
-    def state(self) -> dict[str, object]:
-        command = [self.program, "container", "inspect", "--", self.name]
-        return dict(json.loads(process.run(command, timeout=QUICK).stdout)[0]["State"])
-
-    def write_logs(self, file: IO[bytes]) -> None:
-        # The engine's own warnings would share stderr with the container's, and shift its line numbers.
-        command = [self.program, "--log-level=error", "logs", "--", self.name]
-        try:
-            subprocess.run(command, stdout=file, stderr=subprocess.STDOUT, timeout=600, check=True)
-        except subprocess.SubprocessError as error:
-            raise HostError(f"Can't read the logs of {self.name}: {error}") from None
-
     def remove(self) -> None:
-        at_once = ["--time=0"] if Path(self.program).name == "podman" else []
-        command = [self.program, "rm", "--force", "--volumes", *at_once, self.name]
-        process.run(command, timeout=QUICK, check=False)
+        """End it at once. One that is gone already is no error."""

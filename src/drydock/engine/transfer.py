@@ -3,18 +3,15 @@
 import json
 import os
 import shutil
-import subprocess
 import tarfile
-import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, cast
 
 from drydock import oci
 from drydock.engine.client import SLOW, Engine
+from drydock.engine.pipes import piped
 from drydock.errors import HostError
 from drydock.oci import Compression
 from drydock.oci.store import CHUNK, LAYOUT_NAME, Store, decompressed
@@ -31,7 +28,8 @@ def build(engine: Engine, context: Path, tag: str, platform: str, *, network: bo
     options = [f"--tag={tag}", "--file=Containerfile", f"--network={'host' if network else 'none'}"]
     options += [f"--platform={platform}"] if platform != engine.platform else []
     if engine.name == "podman":
-        options += ["--layers=false", "--identity-label=false", "--security-opt=label=disable", "--pull-never"]
+        options += ["--layers=false", "--identity-label=false", "--pull-never"]
+        options += [] if engine.remote else ["--security-opt=label=disable"]
     else:
         # By name only, so that a proxy's password stays out of argv. Docker keeps these out of the history.
         options += ["--progress=plain", *(f"--build-arg={name}" for name in _PROXIES if network and name in os.environ)]
@@ -45,7 +43,7 @@ def save(engine: Engine, reference: str, store: Store, compression: Compression,
     blobs = {blob.diff_id: blob for blob in known}
     documents: dict[str, Any] = {}
     with (
-        _piped([engine.program, "save", reference], "stdout") as stream,
+        piped([engine.program, "save", reference], "stdout") as stream,
         tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar,
     ):
         for member in tar:
@@ -86,7 +84,7 @@ def holds(engine: Engine, reference: str, image: oci.Image) -> bool:
 
 def load(engine: Engine, store: Store, image: oci.Image, reference: str) -> None:
     """Give the engine a copy called `reference`. Layers that it shares with its other images are not sent."""
-    if engine.name == "podman":
+    if engine.name == "podman" and not engine.remote:
         with store.layout(image) as folder:
             # podman stages each layer in TMPDIR, and what a killed one leaves there `prune` can find.
             env = {**os.environ, "TMPDIR": str(folder)}
@@ -97,62 +95,25 @@ def load(engine: Engine, store: Store, image: oci.Image, reference: str) -> None
             if LAYOUT_NAME in name:
                 engine.call("untag", image_id, name, check=False)
     else:
-        shared = _shared_layers(engine, image)
+        wanted = [layer.diff_id for layer in image.layers]
+        shared = max((oci.shared_layers(wanted, chain) for chain in engine.layer_chains()), default=0)
         try:
-            _stream_to_docker(engine, store, image, reference, shared)
+            _stream(engine, store, image, reference, shared)
         except HostError:
             if not shared:
                 raise
-            _stream_to_docker(engine, store, image, reference, 0)  # The containerd image store wants them all.
+            _stream(engine, store, image, reference, 0)  # The containerd image store wants them all.
     if not holds(engine, reference, image):
         raise HostError(f"{engine.name} loaded {reference}, but its copy differs from {image.digest}.")
 
 
-def _shared_layers(engine: Engine, image: oci.Image) -> int:
-    ids = set(engine.call("images", "--quiet", "--no-trunc").stdout.split())
-    held = json.loads(engine.call("image", "inspect", *ids, check=False).stdout or "[]") if ids else []
-    wanted = [layer.diff_id for layer in image.layers]
-    chains = (other["RootFS"].get("Layers") or [] for other in held)
-    return max((oci.shared_layers(wanted, chain) for chain in chains), default=0)
-
-
-def _stream_to_docker(engine: Engine, store: Store, image: oci.Image, reference: str, skip: int) -> None:
+def _stream(engine: Engine, store: Store, image: oci.Image, reference: str, skip: int) -> None:
     """Layers go uncompressed, since Docker before 23 can't read zstd."""
     names = [f"{position}.tar" for position in range(len(image.layers))]
-    with _piped([engine.program, "load", "--quiet"], "stdin") as stream:
+    with engine.loading() as stream:
         tar = TarWriter(stream)
         tar.add("config.json", store.blobs.path(image.manifest["config"]["digest"]).read_bytes())
         tar.add("manifest.json", oci.encode([{"Config": "config.json", "RepoTags": [reference], "Layers": names}]))
         for name, blob in list(zip(names, image.layers, strict=True))[skip:]:
             tar.add_stream(name, 0o644, sum(map(len, store.read_layer(blob.digest))), store.read_layer(blob.digest))
         tar.close()
-
-
-@contextmanager
-def _piped(argv: list[str], end: str) -> Iterator[IO[bytes]]:
-    """One end of a pipe to the engine. If the engine fails, its own words are the error."""
-    with tempfile.TemporaryFile() as log:
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, end: subprocess.PIPE}
-        child = subprocess.Popen(argv, **streams)
-        pipe = getattr(child, end)
-        broken: Exception | None = None
-        deadline = threading.Timer(SLOW, child.kill)
-        deadline.start()
-        try:
-            try:
-                yield pipe
-                if end == "stdout":
-                    pipe.read()
-            except (BrokenPipeError, tarfile.ReadError) as error:
-                broken = error
-            with suppress(BrokenPipeError):
-                pipe.close()
-            child.wait()
-        finally:
-            deadline.cancel()
-            child.kill()
-            child.wait()
-        if child.returncode or broken:
-            log.seek(0)
-            said = log.read().decode(errors="replace") or str(broken)
-            raise process.failure(subprocess.CompletedProcess(argv, child.returncode, "", said))

@@ -55,6 +55,12 @@ class RehearsalSettings(ProbeSettings):
 
 
 @dataclass(frozen=True)
+class AcceleratorsSettings(ProbeSettings):
+    probe = "accelerators"
+    family: str
+
+
+@dataclass(frozen=True)
 class DevicesSettings(ProbeSettings):
     probe = "devices"
     family: str
@@ -179,6 +185,8 @@ class Findings:
     """One that has vLLM, if the probe's own has not."""
     secrets: list[str] | None = None
     modalities: list[str] | None = None
+    accelerators: list[dict[str, Any]] | None = None
+    """The fields of each `Accelerator`."""
     devices: list[str] | None = None
     apis: list[str] | None = None
     max_model_len: int | None = None

@@ -20,7 +20,7 @@ def shell(launch: Launch, name: str, engine: str, rootless: bool) -> str:
     """No `--rm`: a container that crashed keeps its log."""
     spec = run_spec(launch, engine, rootless)
     lines = [[engine, "run", "--detach", f"--name={name}"]]
-    lines += [[word] for word in run_arguments(replace(spec, command=()))]
+    lines += [[word] for word in run_arguments(replace(spec, command=()), engine)]
     for position, word in enumerate(spec.command):
         if word.startswith("--") or not position:
             lines.append([])

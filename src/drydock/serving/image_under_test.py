@@ -46,6 +46,10 @@ class ImageUnderTest(RunnableImage):
     markers: dict[str, str] = field(default_factory=dict)
 
     @property
+    def hardware(self) -> str | None:
+        return self.target.hardware if self.target else None
+
+    @property
     def user(self) -> str | None:
         """Someone else's image runs as its own user, since that is all that it promises."""
         return ARBITRARY_UID if self.ours else None

@@ -42,6 +42,8 @@ class Workload:
     """`none`, `host`, or None for the engine's default."""
     gpus: Sequence[str] = ()
     """Names the devices where the placement has none, because they are another host's."""
+    name: str | None = None
+    """A container with a name outlives the command that started it."""
 
     @property
     def settings(self) -> FamilySettings:
@@ -65,6 +67,8 @@ class Workload:
         """By number where the devices are this host's: the image's `render` group, if any, has another number."""
         if not self.placement.accelerators:
             return self.settings.groups
+        if seen := [str(gid) for device in self.placement.accelerators for gid in device.gids]:
+            return list(dict.fromkeys(seen)) if self.settings.groups else []
         numbers = {group.gr_name: group.gr_gid for group in grp.getgrall()} if self.settings.groups else {}
         return [str(numbers[name]) for name in self.settings.groups if name in numbers]
 

@@ -1,8 +1,8 @@
 """Chooses the devices that a server gets."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from drydock.errors import HostError, InputError
@@ -28,14 +28,30 @@ class Placement:
     serving: Serving
     accelerators: list[Accelerator] = field(default_factory=list)
 
+    @property
+    def unseen(self) -> bool:
+        """A scheduler will choose the devices, so only a container can tell what they are."""
+        return self.family != "cpu" and not self.accelerators
+
+
+Look = Callable[[], list[Accelerator]]
+"""Asks a container which devices its host has."""
 
 NO_DEVICES = Placement("cpu", None, Serving())
 
 
 def place(
-    family: Family, architectures: Sequence[str], recipe: Recipe | None, gpus: str = "", root: Path = Path("/")
+    family: Family,
+    architectures: Sequence[str],
+    recipe: Recipe | None,
+    gpus: str = "",
+    root: Path = Path("/"),
+    look: Look | None = None,
 ) -> Placement:
-    """The devices of `--gpus`, else those reserved in the environment, else idle ones of these architectures."""
+    """The devices of `--gpus`, else those reserved in the environment, else idle ones of these architectures.
+
+    With `look`, they are another host's, of which this environment says nothing.
+    """
     settings = run_settings().family[family]
     if gpus and not settings.visible_devices:
         raise InputError(f"--gpus does not apply to a {family} image.", "Leave it out.")
@@ -43,20 +59,27 @@ def place(
         return assume(family, "cpu", recipe)
     if gpus:
         parse_gpus(gpus)
-    present = find_accelerators(family, root)
+    present = look() if look else find_accelerators(family, root)
     if not present:
-        raise NoHardwareError(f"This host has no {family} device.")
+        raise NoHardwareError(f"{'The daemon' if look else 'This host'} has no {family} device.")
     if gpus:
         offered, source = _select(present, parse_gpus(gpus), "--gpus"), "--gpus names"
     else:
-        offered, source = _offered(present, settings.visible_devices, architectures)
-    kind = device_reporting(offered[0].product)
-    placement = assume(family, kind.name if kind else offered[0].architecture, recipe)
+        offered, source = _offered(present, [] if look else settings.visible_devices, architectures)
+    placement = given(family, offered, recipe)
     if len(offered) < (count := placement.serving.device_count()):
         error = InputError if gpus else NoHardwareError
         raise error(f"The recipe needs {count} devices, and {source} {len(offered)}.")
     chosen = offered if gpus or settings.whole_host else offered[:count]
     return Placement(family, placement.hardware, placement.serving, chosen)
+
+
+def given(family: Family, accelerators: list[Accelerator], recipe: Recipe | None) -> Placement:
+    """The recipe's settings for these very devices."""
+    kind = device_reporting(accelerators[0].product)
+    return replace(
+        assume(family, kind.name if kind else accelerators[0].architecture, recipe), accelerators=accelerators
+    )
 
 
 def assume(family: Family, hardware: str | None, recipe: Recipe | None) -> Placement:

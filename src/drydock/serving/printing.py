@@ -111,7 +111,7 @@ def _placement(image: ImageUnderTest, recipe: Recipe, gpus: str, cluster: bool) 
             return place(image.family, image.architectures, recipe, gpus), []
         except NoHardwareError:
             pass
-    placement = assume(image.family, image.target.hardware if image.target else None, recipe)
+    placement = assume(image.family, image.hardware, recipe)
     count = placement.serving.device_count()
     names = parse_gpus(gpus) if gpus else [str(number) for number in range(count)]
     if len(names) < count and names != ["all"]:

@@ -5,43 +5,25 @@ from drydock.serving.launch import Launch, Workload
 
 
 def run_spec(workload: Workload, engine: str, rootless: bool) -> RunSpec:
-    options = device_options(workload, engine, rootless) + [f"--env={name}" for name in workload.secrets]
+    settings, publish = workload.settings, None
     if isinstance(workload, Launch) and workload.network is None:
-        options.append(f"--publish={workload.address}:{workload.listens_on.port}")
+        publish = workload.address.host, workload.address.port, workload.listens_on.port
     return RunSpec(
         image=workload.image,
         entrypoint=workload.entrypoint[0] if workload.entrypoint else None,
         command=[*workload.entrypoint[1:], *workload.command()],
         env=workload.env,
+        secrets=workload.secrets,
         mounts=workload.mounts,
         user=workload.user,
         network=workload.network,
-        options=options,
+        publish=publish,
+        shm_gib=settings.shm_gib,
+        gpus=workload.device_names() if settings.cdi_kind else (),
+        nodes=() if settings.privileged or settings.cdi_kind else workload.nodes(),
+        groups=["keep-groups"] if settings.groups and engine == "podman" and rootless else workload.groups(),
+        privileged=settings.privileged,
+        lock_memory=settings.lock_memory and not rootless,
+        passwd_entry=not workload.user,  # With an entry, an image that fails under an arbitrary UID would pass.
+        name=workload.name,
     )
-
-
-def device_options(workload: Workload, engine: str, rootless: bool) -> list[str]:
-    """Only the chosen devices enter the container, so there they number from 0."""
-    settings = workload.settings
-    # SELinux would keep the container from the devices and the weights, unless they were relabelled.
-    options = ["--security-opt=label=disable", f"--shm-size={settings.shm_gib}g"]
-    if engine == "podman":
-        options.append("--pids-limit=-1")  # Its default is 2,048 tasks, and vLLM starts threads for every core.
-    if settings.privileged:
-        options.append("--privileged")
-    elif not settings.cdi_kind:
-        options += [f"--device={node}" for node in workload.nodes()]
-    elif engine == "podman":
-        options += [f"--device={settings.cdi_kind}={name}" for name in workload.device_names()]
-    elif workload.device_names() == ["all"]:
-        options.append("--gpus=all")
-    else:
-        # Docker reads the value as CSV, so a list needs quotes of its own.
-        options.append(f'--gpus="device={",".join(workload.device_names())}"')
-    if settings.groups and engine == "podman" and rootless:
-        options.append("--group-add=keep-groups")
-    else:
-        options += [f"--group-add={group}" for group in workload.groups()]
-    if settings.lock_memory and not rootless:
-        options.append("--ulimit=memlock=-1:-1")
-    return options

@@ -6,13 +6,14 @@ from typing import NoReturn
 
 from drydock.errors import CheckError
 from drydock.project.evidence import Check
+from drydock.serving.devices import choose_devices
 from drydock.serving.image_under_test import examine
 from drydock.serving.model import prepare_model, wanted_model
 from drydock.serving.options import ServeOptions, the_model, warn_if_untested
 from drydock.serving.plan import plan
 from drydock.serving.preflight import FORCE, describe, run_preflight
 from drydock.serving.runners.engine import EngineRunner
-from drydock.serving.server import SERVER_LOG, claim, log_folder, start_server
+from drydock.serving.server import SERVER_LOG, log_folder, start_server
 from drydock.workspace import Workspace
 
 _WATCH_SECONDS = 2
@@ -20,12 +21,12 @@ _WATCH_SECONDS = 2
 
 def serve(ws: Workspace, options: ServeOptions) -> NoReturn:
     choice = ws.project.model(options.model) if options.model else None
-    claim(options.address)
     runner = EngineRunner(ws)
+    runner.claim(options.address)
     opened = runner.open_image(options.image)
     wanted = the_model(wanted_model(ws, opened, choice, options.vllm_args))
     image, recipe = examine(ws, runner, opened, options.target), wanted.recipe
-    placement = runner.place(image.family, image.architectures, recipe, options.gpus)
+    placement = choose_devices(ws, runner, image, recipe, options.gpus)
     model, snapshot = prepare_model(ws, runner, image, wanted)
     warn_if_untested(ws, image.build, model)
 
@@ -36,7 +37,7 @@ def serve(ws: Workspace, options: ServeOptions) -> NoReturn:
         ws.report.warn(describe(doubts))
 
     launch = options.exposed(ws, plan(ws, image, placement, model, purpose="serve"))
-    launch, name = replace(launch, address=claim(launch.address)), model.name(placement.serving)
+    launch, name = replace(launch, address=runner.claim(launch.address)), model.name(placement.serving)
     logs = log_folder(ws, "serve", image.digest, recipe.name)
     with start_server(ws, runner, launch, python=image.python, model=name, limits=recipe.limits, logs=logs) as server:
         ws.report.info(f"Its log: {ws.engine.name} logs --follow {server.container.name}")

@@ -1,7 +1,5 @@
 """A server in a container: its start, its log, and the reason why it failed."""
 
-import errno
-import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +9,7 @@ from pathlib import Path
 from drydock import oci
 from drydock.diagnose import diagnose_container
 from drydock.engine import Container
-from drydock.errors import HostError, InputError
+from drydock.errors import HostError
 from drydock.probes.messages import Findings, ReadySettings, ServerSettings
 from drydock.project.evidence import Check
 from drydock.project.recipe import Limits
@@ -122,20 +120,3 @@ def append_log(path: Path, text: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a", encoding="utf-8") as file:
             file.write(text.rstrip() + "\n")
-
-
-def claim(address: Address) -> Address:
-    """The address if it is free, with a port chosen where it is 0. Otherwise another server would be the one tested."""
-    with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET) as listener:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            listener.bind((address.host, address.port))
-        except PermissionError:
-            return address  # Docker's daemon may bind a low port that we may not.
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                raise HostError(f"{address} is in use.", "Stop what listens there, or give another --port.") from None
-            raise InputError(
-                f"Can't listen on {address}: {error.strerror}.", "Give --host an address of this host."
-            ) from None
-        return Address(address.host, listener.getsockname()[1])

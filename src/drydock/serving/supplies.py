@@ -1,7 +1,7 @@
 """Files that a container reads. Each runner and printed form gets them there in its own way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from drydock.engine import Mount
@@ -46,6 +46,11 @@ class Supply:
 def supply_model(snapshot: Snapshot) -> Supply:
     """vLLM finds it under `snapshot.model_argument`, given `snapshot.env`."""
     return Supply(snapshot.mounts(), HubSource.of(snapshot), is_model=True)
+
+
+def supply_small_files(snapshot: Snapshot) -> Supply:
+    """In the model's place, for checks that load no weights. So those need not be copied to another host."""
+    return Supply(replace(snapshot, files=[f for f in snapshot.files if f not in snapshot.weight_files]).mounts())
 
 
 def supply(ws: Workspace, source: Path | Snapshot, name: str) -> Supply:

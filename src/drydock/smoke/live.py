@@ -16,7 +16,7 @@ from drydock.serving.placement import Placement
 from drydock.serving.plan import plan
 from drydock.serving.run_probe import Probed, run_probe
 from drydock.serving.runners import Runner
-from drydock.serving.server import ENGINE_LOG, Server, append_log, claim, start_server
+from drydock.serving.server import ENGINE_LOG, Server, append_log, start_server
 from drydock.smoke import requests
 from drydock.workspace import Workspace
 
@@ -63,7 +63,7 @@ def check_server(
 ) -> Seen:
     launch = under_test(plan(ws, image, placement, model, purpose="smoke"), image)
     if launch.network == "host":
-        launch = replace(launch, address=claim(Address(port=0)))
+        launch = replace(launch, address=runner.claim(Address(port=0)))
     recipe, name = model.recipe, model.name(placement.serving)
     with start_server(ws, runner, launch, python=image.python, model=name, limits=recipe.limits, logs=logs) as server:
         with ws.report.task(f"Starting {name}"):

@@ -11,7 +11,7 @@ from drydock.project.recipe import Serving
 from drydock.serving.image_under_test import ImageUnderTest
 from drydock.serving.run_probe import run_probe
 from drydock.serving.runners import Runner
-from drydock.serving.supplies import Supply, supply_model
+from drydock.serving.supplies import Supply, supply_small_files
 from drydock.smoke.static import LIMIT_SECONDS
 from drydock.weights import Snapshot
 from drydock.workspace import Workspace
@@ -41,7 +41,7 @@ def rehearse(
     """`needs` are the modalities that the model must take. `only` chooses among `NAMES`."""
     if not (names := [name for name in NAMES if name in only or not only]):
         return Rehearsal([], set())
-    workload = image.offline(supplies=[supply_model(snapshot), *supplies], env={**serving.env, **snapshot.env})
+    workload = image.offline(supplies=[supply_small_files(snapshot), *supplies], env={**serving.env, **snapshot.env})
     settings = RehearsalSettings(image.family, snapshot.model_argument, serving.arguments(), sorted(needs))
     with ws.report.task("Rehearsing the model"):
         probed = run_probe(ws, runner, workload, image.python, settings, timeout=LIMIT_SECONDS, only=names)

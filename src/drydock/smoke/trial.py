@@ -12,6 +12,7 @@ from drydock.project.actor import Actor
 from drydock.project.evidence import Check, Level, ModelUsed, SmokeResult
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe, Serving
+from drydock.serving.devices import choose_devices
 from drydock.serving.image_under_test import ImageUnderTest
 from drydock.serving.model import ServedModel, prepare_model, wanted_model
 from drydock.serving.placement import NoHardwareError, Placement, assume
@@ -99,12 +100,12 @@ class Trial:
             absent = "No model was named."
         else:
             try:
-                return self.runner.place(image.family, image.architectures, recipe, options.gpus), ""
+                return choose_devices(self.ws, self.runner, image, recipe, options.gpus), ""
             except NoHardwareError as error:
                 if options.require_hardware or options.gpus:
                     raise
                 absent = error.message
-        return assume(image.family, image.target.hardware if image.target else None, recipe), absent
+        return assume(image.family, image.hardware, recipe), absent
 
     def _live(self, placement: Placement, model: ServedModel | None, modalities: frozenset[str]) -> None:
         ws, image = self.ws, self.image

@@ -167,9 +167,6 @@ class Builder:
         engine = self.ws.engine
         for folder in ("home", "tmp"):
             (work / folder).mkdir()
-        # Named without a value, so that a proxy's password goes from our environment to the container's.
-        options = [f"--env={name}" for name in _PROXIES if network and name in os.environ]
-        options += ["--userns=host"] if "name=userns" in (engine.info.get("SecurityOptions") or []) else []
         spec = RunSpec(
             image,
             command[1:],
@@ -178,7 +175,9 @@ class Builder:
             mounts=[*mounts, Mount(work, "/build/work", read_only=False)],
             user="0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}",
             network="host" if network else "none",
-            options=[*options, "--workdir=/build/work", "--security-opt=no-new-privileges"],
+            secrets=[name for name in _PROXIES if network and name in os.environ],
+            workdir="/build/work",
+            no_new_privileges=True,
         )
         with log.open("wb") as output:
             done = engine.run(spec, timeout=seconds, stdout=output)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from drydock.diagnose import diagnose_container
-from drydock.engine.container import CliContainer
+from drydock.engine.podman import PodmanContainer
 
 LOG = "starting\nOSError: [Errno 98] Address already in use\n"
 
@@ -48,7 +48,7 @@ def test_bad_input(drydock, words, problem):
 @pytest.fixture
 def ran(base_image):
     """Runs a command in a container that is kept afterwards, as a user's is."""
-    container = CliContainer("podman", f"diagnose-test-{uuid.uuid4().hex}")
+    container = PodmanContainer("podman", f"diagnose-test-{uuid.uuid4().hex}")
 
     def run(*command):
         argv = ["podman", "run", "--network=none", f"--name={container.name}", base_image, *command]
@@ -87,5 +87,5 @@ def test_a_container_that_ended_well(ran):
 def test_an_oom_kill_comes_before_what_it_caused(ran, monkeypatch):
     """Engines record an OOM kill only on some cgroup set-ups, so the record is supplied here."""
     container = ran("echo", "RuntimeError: Engine core initialization failed.")
-    monkeypatch.setattr(CliContainer, "state", lambda _: {"OOMKilled": True, "ExitCode": 1})
+    monkeypatch.setattr(PodmanContainer, "state", lambda _: {"OOMKilled": True, "ExitCode": 1})
     assert diagnose_container(container)[0].id == "host-out-of-memory"

@@ -2,29 +2,17 @@
 
 import json
 import os
-import shutil
 import subprocess
 
+from drydock.engine import transfer
+from drydock.oci.tar import TarWriter
 from tests.support import engines
-from tests.support.candidates import program
 from tests.support.images import add_awkward_wheels, build_info, files_above_runtime, in_image
 from tests.support.serving import model_folder
 from tests.support.tiny import TARGET, clone
 
 BUILD = ("build", "--target", "tiny")
 AWKWARD_TEXT = """ "double" 'single' $HOME ${PATH} $(id) `id` {{ 7 * 7 }} {% x %} \\ é # \\"""
-COPIES_A_FILE = """{% extends "cpu.j2" %}{% block after_wheels %}
-COPY files/note /note
-RUN grep -q mine /note
-{% endblock %}"""
-SPY = """
-import os, sys
-if sys.argv[1] == "load":
-    with open({sent!r}, "wb") as file:
-        file.write(sys.stdin.buffer.read())
-    os.dup2(os.open({sent!r}, os.O_RDONLY), 0)
-os.execv({real!r}, sys.argv)
-"""
 
 
 def smoke_and_push(drydock, model, repo):
@@ -36,8 +24,8 @@ def wheel_layers(built):
     return [layer for layer in built["layers"] if layer["contents"] not in ("Containerfile", "record of inputs")]
 
 
-def test_docker(tiny_original, tiny_index, registry, tmp_path):
-    with engines.docker() as env:
+def test_docker_with_a_disk_of_its_own(tiny_original, tiny_index, registry, tmp_path, monkeypatch):
+    with engines.docker(hidden=tmp_path) as (env, over_tls):
         drydock = clone(tiny_original, tmp_path)
         with_podman = wheel_layers(drydock.json(*BUILD))
         drydock.env |= env
@@ -47,10 +35,15 @@ def test_docker(tiny_original, tiny_index, registry, tmp_path):
         path = drydock.folder / "images/tiny/target.toml"
         path.write_text(f"{path.read_text()}[env]\nTEXT = {json.dumps(AWKWARD_TEXT)}\n")
 
-        spy = tmp_path / "spy"
-        program(spy, "docker", SPY.format(real=shutil.which("docker", path=env["PATH"]), sent=str(spy / "sent")))
-        packed = drydock.json(*BUILD, env={"PATH": f"{spy}:{env['PATH']}"})
-        assert 0 < (spy / "sent").stat().st_size < 1 << 20, "the runtime stage was loaded again"
+        sent, add_stream = [], TarWriter.add_stream
+
+        def counted(tar, name, mode, size, chunks):
+            sent.append(size)
+            add_stream(tar, name, mode, size, chunks)
+
+        monkeypatch.setattr(transfer, "TarWriter", type("Counting", (TarWriter,), {"add_stream": counted}))
+        packed = drydock.json(*BUILD, env=over_tls)
+        assert 0 < sum(sent) < 1 << 20, "the runtime stage was loaded again"
         assert with_podman[-1] == wheel_layers(packed)[-1]
         said = in_image(packed["image"], 'printf %s "$TEXT"', engine="docker", env=os.environ | env)
         assert said == AWKWARD_TEXT

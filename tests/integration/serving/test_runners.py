@@ -1,14 +1,28 @@
+"""The contract on each engine. Docker over SSH and Kubernetes are among the real tests."""
+
 import pytest
 
-from drydock.serving.runners.engine import EngineRunner
-from tests.support.runner_contract import RunnerContract
+from tests.support import engines
+from tests.support.runner_contract import EngineContract
 
 
-class TestPodman(RunnerContract):
+class TestPodman(EngineContract):
     @pytest.fixture
-    def runner(self, tiny, ws):
-        return EngineRunner(ws)
+    def reach(self):
+        return {}
 
-    @pytest.fixture
-    def image(self, runner):
-        return runner.open_image("tiny")
+
+class TestPodmanService(EngineContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def reach(cls, tiny_original, tmp_path_factory):
+        with engines.podman_service(hidden=tmp_path_factory.getbasetemp()) as env:
+            yield env
+
+
+class TestDockerOverTls(EngineContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def reach(cls, tiny_original, tmp_path_factory):
+        with engines.docker(hidden=tmp_path_factory.getbasetemp()) as (_, over_tls):
+            yield over_tls | {"PATH": "/nonexistent"}  # It needs no docker program.

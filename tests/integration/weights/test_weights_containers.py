@@ -32,9 +32,10 @@ def hashes(files):
 
 def seen_inside(find, env, mounts=(), options=()):
     script = f"{find} && ! touch new 2>/dev/null && test ! -e /hf/token && sha256sum *"
-    spec = RunSpec(services.BASE, ["sh", "-c", script], env=env, mounts=mounts, user="54321:0", options=options)
+    spec = RunSpec(services.BASE, ["sh", "-c", script], env=env, mounts=mounts, user="54321:0")
     return {
-        name: digest for digest, name in map(str.split, run("podman", "run", "--rm", *run_arguments(spec)).splitlines())
+        name: digest
+        for digest, name in map(str.split, run("podman", "run", "--rm", *options, *run_arguments(spec)).splitlines())
     }
 
 

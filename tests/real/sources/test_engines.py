@@ -1,4 +1,4 @@
-"""An ordinary user compiles a source on rootless podman and on Docker, and owns all that it leaves."""
+"""A user compiles a source on rootless podman and on a Docker with its own disk, and owns all that it leaves."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ def test_nothing_in_the_cache_belongs_to_someone_else(tiny_original, tmp_path, e
         cache = Path(drydock.env["DRYDOCK_CACHE"])
         user = cache.stat().st_uid
         if engine == "docker":
-            drydock.env |= stack.enter_context(engines.docker())
+            drydock.env |= stack.enter_context(engines.docker(hidden=cache))[0]
             shutil.chown(drydock.env["DOCKER_HOST"].removeprefix("unix://"), user)
         commit = repos.small_fork(tmp_path)
         server = stack.enter_context(repos.served(tmp_path))

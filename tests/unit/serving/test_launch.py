@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from drydock.engine import run_arguments
-from drydock.engine.container import CliContainer
+from drydock.engine.container import host_options
+from drydock.engine.podman import PodmanContainer
 from drydock.errors import HostError, InputError
 from drydock.images import RunnableImage
 from drydock.project.build_info import BakedModel
@@ -19,7 +20,7 @@ from drydock.serving.model import ServedModel, baked_model
 from drydock.serving.placement import NoHardwareError, place
 from drydock.serving.plan import plan
 from drydock.serving.run_spec import run_spec
-from drydock.serving.server import claim
+from drydock.serving.runners.engine import claim
 from tests.support import devices
 
 TWO = Recipe(name="two", repository="a/b", serve={"tensor-parallel-size": 2})
@@ -121,7 +122,13 @@ def spec_for(ws, placement, engine, rootless=False):
 def test_nvidia_arguments(ws, tmp_path, monkeypatch, engine, passed):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
     spec = spec_for(ws, place("cuda", ["8.0"], TWO, root=devices.nvidia(tmp_path, 4)), engine)
-    assert spec.options == [*COMMON, "--shm-size=10g", *TASKS[engine], *passed, "--publish=127.0.0.1:8000:8000"]
+    assert host_options(spec, engine) == [
+        *COMMON,
+        "--shm-size=10g",
+        *TASKS[engine],
+        *passed,
+        "--publish=127.0.0.1:8000:8000",
+    ]
     assert "VISIBLE_DEVICES" not in " ".join(run_arguments(spec)), "the host's numbers mean nothing inside"
 
 
@@ -134,7 +141,7 @@ def test_amd_arguments(ws, tmp_path, monkeypatch, engine, rootless, groups):
     monkeypatch.setattr(grp, "getgrall", lambda: table)
     spec = spec_for(ws, place("rocm", ["gfx942"], TWO, "1,2", devices.amd(tmp_path, 4)), engine, rootless)
     nodes = [f"--device=/dev/{node}" for node in ("kfd", "dri/renderD136", "dri/renderD144")]
-    assert spec.options[:-1] == [
+    assert host_options(spec, engine)[:-1] == [
         *COMMON,
         "--shm-size=16g",
         *TASKS[engine],
@@ -149,7 +156,13 @@ def test_tpu_arguments_and_its_kept_cache(ws, tmp_path, engine, generation):
     placement = place("tpu", [generation], TWO, root=devices.tpu(tmp_path, 4, generation))
     spec = spec_for(ws, placement, engine)
     assert len(placement.accelerators) == 4
-    assert spec.options == [*COMMON, "--shm-size=16g", *TASKS[engine], "--privileged", "--ulimit=memlock=-1:-1"]
+    assert host_options(spec, engine) == [
+        *COMMON,
+        "--shm-size=16g",
+        *TASKS[engine],
+        "--privileged",
+        "--ulimit=memlock=-1:-1",
+    ]
     assert (spec.network, spec.command[-4:]) == ("host", ["--host", "127.0.0.1", "--port", "8000"])
     (cache,) = spec.mounts
     assert (cache.target, cache.read_only) == (spec.env["VLLM_XLA_CACHE_PATH"], False)
@@ -178,7 +191,7 @@ def test_a_probe_that_the_engine_loses_is_no_fault_of_the_image(tmp_path, monkey
         """echo '[{"State": {"Running": true}}]'\n"""
     )
     engine.chmod(0o755)
-    running = server.Server(CliContainer(str(engine), "c"), "python", Address(), "m", Limits(), tmp_path, 0)
+    running = server.Server(PodmanContainer(str(engine), "c"), "python", Address(), "m", Limits(), tmp_path, 0)
     with pytest.raises(HostError, match="database is locked"):
         running.explain(running.await_ready().checks[0], dying=False)
     assert "database is locked" in (tmp_path / "engine.log").read_text()

@@ -7,7 +7,7 @@ import pytest
 
 from drydock.compatibility.known_bad import Situation, known_bad_checks, rules
 from drydock.doctor import doctor
-from drydock.engine import Engine
+from drydock.engine.podman import Podman
 from drydock.hardware.accelerators import find_accelerators
 from drydock.project.recipe import Serving
 from drydock.project.target import Target
@@ -109,7 +109,7 @@ def target(family="cuda", architectures=("8.0",), cuda="12.9", compatibility=Fal
 @pytest.fixture
 def root(tmp_path, ws, monkeypatch):
     """A healthy host with no accelerator yet."""
-    ws.engine = Engine("podman", "podman", "5.2.0", False, "linux/amd64", tmp_path, {})
+    ws.engine = Podman("podman", "podman", "5.2.0", False, "linux/amd64", tmp_path, {})
     monkeypatch.setenv("HF_TOKEN", "hf_madeup")
     monkeypatch.setattr(disk, "free_bytes", lambda _: 100 * GIB)
     devices.write(tmp_path, "root/proc/meminfo", "MemTotal:       67108864 kB\n")

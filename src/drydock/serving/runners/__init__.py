@@ -1,5 +1,5 @@
 """Where a container runs. `protocol.py` says what a runner does, and each other module is one."""
 
-from drydock.serving.runners.protocol import HostNeeds, Runner
+from drydock.serving.runners.protocol import DeviceNeeds, HostNeeds, Runner
 
-__all__ = ["HostNeeds", "Runner"]
+__all__ = ["DeviceNeeds", "HostNeeds", "Runner"]

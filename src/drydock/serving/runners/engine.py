@@ -1,6 +1,9 @@
-"""Runs containers on podman or Docker."""
+"""Runs containers on podman or Docker, on this host or another."""
 
-from collections.abc import Sequence
+import errno
+import random
+import socket
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,14 +13,15 @@ from drydock import images
 from drydock.doctor import machine
 from drydock.doctor.devices import check_memory_free, device_checks
 from drydock.engine import Container, RunSpec
+from drydock.errors import HostError, InputError
+from drydock.hardware.accelerators import find_accelerators
 from drydock.hardware.host import Host
 from drydock.project.evidence import Check
-from drydock.project.recipe import Recipe
 from drydock.schema import Family
-from drydock.serving.launch import Workload
-from drydock.serving.placement import Placement, place
+from drydock.serving.launch import Address, Workload
+from drydock.serving.placement import Look, Placement, assume, place
 from drydock.serving.run_spec import run_spec
-from drydock.serving.runners.protocol import HostNeeds
+from drydock.serving.runners.protocol import DeviceNeeds, HostNeeds, T, device_only_checks
 from drydock.util.process import Completed
 from drydock.workspace import Workspace
 
@@ -28,17 +32,35 @@ class EngineRunner:
     root: Path = Path("/")
     """Where the host's /dev, /sys and /proc are."""
 
+    allows_root = True
+    holds_weights = False
+
+    @property
+    def name(self) -> str:
+        return self.ws.engine.name
+
     def flags(self) -> list[str]:
         return ["--engine", self.ws.engine.name]
 
     def open_image(self, name: str) -> images.RunnableImage:
         return images.open_image(self.ws, name)
 
-    def place(self, family: Family, architectures: Sequence[str], recipe: Recipe | None, gpus: str) -> Placement:
-        return place(family, architectures, recipe, gpus, self.root)
+    def place(self, wanted: DeviceNeeds, look: Look | None = None) -> Placement:
+        if not self._elsewhere(wanted.family):
+            return place(wanted.family, wanted.architectures, wanted.recipe, wanted.gpus, self.root)
+        if not look:
+            return assume(wanted.family, wanted.hardware, wanted.recipe)
+        return place(wanted.family, wanted.architectures, wanted.recipe, wanted.gpus, look=look)
+
+    def claim(self, address: Address) -> Address:
+        if self.ws.engine.remote:
+            return replace(address, port=address.port or random.randrange(20000, 32768))
+        return claim(address)
 
     def host_checks(self, needs: HostNeeds) -> list[Check]:
         host, engine, family = Host(self.root), self.ws.engine, needs.situation.family
+        if engine.remote or self._elsewhere(family):
+            return device_only_checks(needs)
         checks = [machine.check_weights_folder(host, engine, needs.weights)]
         if needs.accelerators:
             checks += device_checks(host, engine, needs.accelerators, needs.target, needs.situation)
@@ -56,10 +78,41 @@ class EngineRunner:
     def start(self, workload: Workload) -> AbstractContextManager[Container]:
         return self.ws.engine.start(self._spec(workload))
 
+    def container_checks(self, container: Container) -> list[Check]:
+        return []
+
+    def each(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """One at a time, or two would take the same idle devices."""
+        return [job() for job in jobs]
+
+    def _elsewhere(self, family: Family) -> bool:
+        """Whether the devices are not this host's. A sidecar's socket is local, and its GPUs are its own."""
+        engine = self.ws.engine
+        if family == "cuda" and not engine.remote and "nvidia" in (engine.info.get("Runtimes") or {}):
+            return not find_accelerators(family, self.root)
+        return engine.remote and family != "cpu"
+
     def _spec(self, workload: Workload) -> RunSpec:
         engine = self.ws.engine
         spec = run_spec(workload, engine.name, engine.rootless)
-        if workload.user and engine.name == "podman":
-            # podman adds an unknown user to /etc/passwd. Docker and Kubernetes don't, so that would hide a fault.
-            return replace(spec, options=[*spec.options, "--passwd=false"])
+        if spec.gpus and engine.name == "docker" and (devices := workload.placement.accelerators):
+            # A daemon in a container numbers its GPUs in a way of its own.
+            return replace(spec, gpus=[device.id for device in devices])
         return spec
+
+
+def claim(address: Address) -> Address:
+    """The address if it is free, with a port chosen where it is 0. Otherwise another server would be the one tested."""
+    with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind((address.host, address.port))
+        except PermissionError:
+            return address  # Docker's daemon may bind a low port that we may not.
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                raise HostError(f"{address} is in use.", "Stop what listens there, or give another --port.") from None
+            raise InputError(
+                f"Can't listen on {address}: {error.strerror}.", "Give --host an address of this host."
+            ) from None
+        return Address(address.host, listener.getsockname()[1])

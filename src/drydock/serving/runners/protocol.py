@@ -1,12 +1,13 @@
 """What `smoke` and `serve` ask of the place where containers run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Protocol, TypeVar
 
 from drydock.compatibility.known_bad import Situation
+from drydock.doctor.devices import check_driver, check_memory_free
 from drydock.engine import Container
 from drydock.hardware.accelerators import Accelerator
 from drydock.images import RunnableImage
@@ -14,9 +15,21 @@ from drydock.project.evidence import Check
 from drydock.project.recipe import Recipe
 from drydock.project.target import Target
 from drydock.schema import Family
-from drydock.serving.launch import Workload
-from drydock.serving.placement import Placement
+from drydock.serving.launch import Address, Workload
+from drydock.serving.placement import Look, Placement
 from drydock.util.process import Completed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class DeviceNeeds:
+    family: Family
+    architectures: Sequence[str]
+    hardware: str | None
+    """The kind of device that the target is meant for."""
+    recipe: Recipe | None
+    gpus: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,8 +45,32 @@ class HostNeeds:
     weights: Path
 
 
+def device_only_checks(needs: HostNeeds) -> list[Check]:
+    """What a device tells of another host."""
+    if not needs.accelerators or needs.situation.family == "tpu":
+        return []
+    checks = [check_memory_free(needs.accelerators, needs.memory_share)]
+    if needs.situation.family == "cuda":
+        checks.insert(
+            0, check_driver(needs.accelerators[0], needs.target.cuda if needs.target else None, needs.situation)
+        )
+    return checks
+
+
 class Runner(Protocol):
     """A fault of the runner itself is a `HostError`. `tests/support/runner_contract.py` holds each to this."""
+
+    @property
+    def name(self) -> str:
+        """As `--on` spells it."""
+
+    @property
+    def allows_root(self) -> bool:
+        """Otherwise a workload that asks for root gets an arbitrary UID."""
+
+    @property
+    def holds_weights(self) -> bool:
+        """It gets a Hub model's weights by itself, so that this host needs only the small files."""
 
     def flags(self) -> list[str]:
         """The flags that choose this runner again."""
@@ -41,8 +78,14 @@ class Runner(Protocol):
     def open_image(self, name: str) -> RunnableImage:
         """The image that `--image` names, ready to run here."""
 
-    def place(self, family: Family, architectures: Sequence[str], recipe: Recipe | None, gpus: str) -> Placement:
-        """The devices that a server gets. Raises `NoHardwareError` if there are none to be had."""
+    def place(self, wanted: DeviceNeeds, look: Look | None = None) -> Placement:
+        """The devices that a server gets. Raises `NoHardwareError` if there are none to be had.
+
+        They are `unseen` where a scheduler chooses them, or where only `look` could tell and there is none.
+        """
+
+    def claim(self, address: Address) -> Address:
+        """An address on the host's network that a server may listen on. Port 0 asks for any."""
 
     def host_checks(self, needs: HostNeeds) -> list[Check]:
         """Whether the host can give a server what it needs, as far as that shows from here."""
@@ -54,3 +97,9 @@ class Runner(Protocol):
 
     def start(self, workload: Workload) -> AbstractContextManager[Container]:
         """A container in the background. It outlives its own crash, so its log does, and goes with the block."""
+
+    def container_checks(self, container: Container) -> list[Check]:
+        """What the evidence should say of how a server was really run."""
+
+    def each(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Do these, as many at once as the runner has room for."""
