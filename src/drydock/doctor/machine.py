@@ -38,7 +38,11 @@ def check_disk(ws: Workspace, engine: Engine | None, lock: Lock | None) -> Check
     cached = sum(size for sha256, size in files if ws.cache.files.path(sha256).exists())
     needs = [
         (ws.cache.root, size * _IN_CACHE - cached),
-        *([(engine.storage, size * _IN_ENGINE)] if engine and not engine.remote else []),
+        *(
+            [(engine.storage, size * _IN_ENGINE * (1 + engine.uses_containerd_store))]
+            if engine and not engine.remote
+            else []
+        ),
     ]
     disks: dict[int, tuple[Path, float]] = {}
     for path, needed in needs:

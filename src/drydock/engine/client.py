@@ -60,6 +60,11 @@ class Engine(ABC):
     def reads_zstd(self) -> bool:
         return self.name == "podman" or self.release >= (23,)
 
+    @property
+    def uses_containerd_store(self) -> bool:
+        """The default from Docker 29 on. It keeps each layer both as it was loaded and unpacked."""
+        return ["driver-type", "io.containerd.snapshotter.v1"] in (self.info.get("DriverStatus") or [])
+
     def call(self, *arguments: str | Path, timeout: float = QUICK, check: bool = True) -> process.Completed:
         """Run the engine's own program. With Docker, only building needs it."""
         return process.run([self.program, *arguments], timeout=timeout, check=check)

@@ -142,6 +142,8 @@ class Docker(Engine):
             sent.result()
 
     def layer_chains(self) -> list[list[str]]:
+        if self.uses_containerd_store:
+            return []  # It refuses an archive that leaves out a layer, and only after reading all of it.
         with _api() as api:
             return [found.diff_ids for name in api.images(quiet=True) if (found := self.inspect(name))]
 
@@ -303,3 +305,5 @@ def _require_success(messages: Iterator[Any]) -> None:
     for message in messages:
         if failure := message.get("errorDetail", {}).get("message") or message.get("error"):
             raise HostError(f"Docker: {failure}")
+        if "Error unpacking image" in message.get("stream", ""):  # The containerd store calls that a success.
+            raise HostError(f"Docker: {message['stream'].strip()}")
