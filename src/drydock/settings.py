@@ -92,6 +92,7 @@ class Settings:
 
     cache = Variable(str, "The folder for downloads and built images, which is `~/.cache/drydock` by default.")
     engine = Variable(str, "The container engine, `podman` or `docker`; by default, the first that answers.")
+    on = Variable(str, "Where `smoke` and `serve` run their containers, as `--on` names it; by default, on the engine.")
 
     base = Variable(str, "An apt-based image to build on in place of the target's base, which leaves the lock current.")
     builder = Variable(str, "How images are built: `pack`, which is the default, or `containerfile`.")

@@ -1,8 +1,15 @@
 """Flags that several commands take. A command gets a whole set by naming its class as a parameter's type."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from drydock.cli.flags import flag
+
+if TYPE_CHECKING:
+    from drydock.serving.runners import Runner
+    from drydock.workspace import Workspace
 
 TARGETS = "One target, a comma list or `all`."
 REPO = "The repository, such as ghcr.io/acme/vllm (DRYDOCK_REPO)."
@@ -30,6 +37,16 @@ class ServerFlags:
     )
     vllm_args: str = flag("""More flags for vLLM, as in --vllm-args="--max-num-seqs 8". They win over the recipe's.""")
     force: bool = flag("Start the server although the preflight predicts a failure.", default=False)
+
+
+@dataclass(frozen=True)
+class RunnerFlags:
+    on: str = flag("Where the containers run: podman or docker (DRYDOCK_ON). Default: on the engine.")
+
+    def runner(self, ws: Workspace) -> Runner:
+        from drydock.serving.runners.choose import choose_runner
+
+        return choose_runner(ws.with_flags(on=self.on))
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,15 @@ from drydock.serving.model import prepare_model, wanted_model
 from drydock.serving.options import ServeOptions, the_model, warn_if_untested
 from drydock.serving.plan import plan
 from drydock.serving.preflight import FORCE, describe, run_preflight
-from drydock.serving.runners.engine import EngineRunner
+from drydock.serving.runners import Runner
 from drydock.serving.server import SERVER_LOG, log_folder, start_server
 from drydock.workspace import Workspace
 
 _WATCH_SECONDS = 2
 
 
-def serve(ws: Workspace, options: ServeOptions) -> NoReturn:
+def serve(ws: Workspace, options: ServeOptions, runner: Runner) -> NoReturn:
     choice = ws.project.model(options.model) if options.model else None
-    runner = EngineRunner(ws)
     runner.claim(options.address)
     opened = runner.open_image(options.image)
     wanted = the_model(wanted_model(ws, opened, choice, options.vllm_args))
@@ -40,7 +39,7 @@ def serve(ws: Workspace, options: ServeOptions) -> NoReturn:
     launch, name = replace(launch, address=runner.claim(launch.address)), model.name(placement.serving)
     logs = log_folder(ws, "serve", image.digest, recipe.name)
     with start_server(ws, runner, launch, python=image.python, model=name, limits=recipe.limits, logs=logs) as server:
-        ws.report.info(f"Its log: {ws.engine.name} logs --follow {server.container.name}")
+        ws.report.info(f"Its log: {runner.name} logs --follow {server.container.name}")
         with ws.report.task(f"Starting {name}"):
             check = server.await_ready(only=["health"]).checks[0]
         if check.status == "pass":

@@ -16,7 +16,7 @@ from drydock.publish.push import attach_smoke
 from drydock.serving.image_under_test import examine
 from drydock.serving.placement import parse_gpus
 from drydock.serving.runners import Runner
-from drydock.serving.runners.engine import EngineRunner
+from drydock.serving.runners.choose import choose_runner
 from drydock.serving.server import ENGINE_LOG, SERVER_LOG, append_log, log_folder
 from drydock.smoke import rehearsal, static
 from drydock.smoke.baseline import comparer
@@ -54,7 +54,7 @@ def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | 
     choice = ws.project.model(options.model) if options.model else None
     if options.target:
         ws.project.target(options.target)
-    runner = runner or EngineRunner(ws)
+    runner = runner or choose_runner(ws)
     image = runner.open_image(name)
     copies = published_copies(ws, name, image) if options.attach else []
     compared = comparer(ws, image, options.baseline, options.repo)

@@ -250,7 +250,7 @@ def test_attach_works_for_a_pushed_build_and_a_refusal_loses_nothing(
         digest = digest_of(reference := pushed(ws, made.new_repository(proxy.host)))
         image = RunnableImage("fake", digest, {}, build=build_records.with_digest(ws, digest))
         runner = FakeRunner(tmp_path / "root", script(static=[says("torch", "fail")]), image)
-        monkeypatch.setattr("drydock.smoke.run.EngineRunner", lambda _ws: runner)
+        monkeypatch.setattr("drydock.serving.runners.choose.EngineRunner", lambda _ws: runner)
         if refused:
             proxy.on("POST|PUT", faults.status(403))
         out = drydock.json("smoke", "--image", "gpu", "--attach", "--junit", str(tmp_path / "junit.xml"), status=1)

@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
-from drydock.cli.shared_flags import ServerFlags
+from drydock.cli.shared_flags import RunnerFlags, ServerFlags
 from drydock.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 def serve(
     ws: Workspace,
     server: ServerFlags,
+    where: RunnerFlags,
     print: str = "",
     host: str = "",
     port: str = "",
@@ -48,6 +49,6 @@ def serve(
     if not print:
         if repo or claim:
             raise InputError("--repo and --claim go with --print.")
-        run.serve(ws, options)
+        run.serve(ws, options, where.runner(ws))
     printed = printing.print_form(ws, options, print, repo=repo, claim=claim)
     return Outcome({"form": print, "image": printed.image, "text": printed.text}, [printed.text])

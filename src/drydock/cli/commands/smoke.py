@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command, fail
-from drydock.cli.shared_flags import ServerFlags
+from drydock.cli.shared_flags import RunnerFlags, ServerFlags
 
 if TYPE_CHECKING:
     from drydock.smoke.run import SmokeRun
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 def smoke(
     ws: Workspace,
     server: ServerFlags,
+    where: RunnerFlags,
     require_hardware: bool = False,
     only: str = "",
     baseline: str = "",
@@ -69,7 +70,7 @@ def smoke(
     )
     if junit:
         user_path(junit).unlink(missing_ok=True)  # An earlier run's report must not outlive a run that ends early.
-    run = run_smoke(ws, server.image, options)
+    run = run_smoke(ws, server.image, options, where.runner(ws))
     if junit:
         disk.write_text(user_path(junit), reports.junit(run.result, run.reproduce))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
