@@ -133,7 +133,7 @@ class Docker(Engine):
                 data = iter(partial(source.read, _CHUNK), b"")
                 response = _checked(api.post(_url(api, "images/load?quiet=1"), data=data, timeout=SLOW))
                 # The daemon answers 200 and only then unpacks, so its failures come as lines of the body.
-                _require_success(json_stream([response.content]))
+                _require_success(json_stream(iter([response.text])))
 
         with ThreadPoolExecutor(1) as pool:
             sent = pool.submit(send)

@@ -13,6 +13,10 @@ from tests.support.tiny import TARGET, clone
 
 BUILD = ("build", "--target", "tiny")
 AWKWARD_TEXT = """ "double" 'single' $HOME ${PATH} $(id) `id` {{ 7 * 7 }} {% x %} \\ é # \\"""
+COPIES_A_FILE = """{% extends "cpu.j2" %}{% block after_wheels %}
+COPY files/note /note
+RUN grep -q mine /note
+{% endblock %}"""
 
 
 def smoke_and_push(drydock, model, repo):
