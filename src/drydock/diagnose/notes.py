@@ -79,6 +79,8 @@ class Notes:
                 self._enter_build()
             case "built":
                 self._end_step(compiled(sign.pattern).search(text).groupdict().get("step") or "")
+            case "running":
+                self.building = False
             case "seen":
                 self.learnt.add(sign)
             case "platform" | "version" | "model" if sign not in self.learnt:

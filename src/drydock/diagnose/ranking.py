@@ -59,16 +59,17 @@ def rank(notes: Notes, knowledge: Knowledge) -> list[Finding]:
     for match in chosen:
         for each in [*_explanations(match, matches), match]:
             findings.setdefault(each.rule.id, _finding(each, notes))
-    return list(findings.values())[:MOST_FINDINGS] or _stalled(notes, knowledge)
+    return list(findings.values())[:MOST_FINDINGS] or _stalled(notes, knowledge, matches)
 
 
-def _stalled(notes: Notes, knowledge: Knowledge) -> list[Finding]:
+def _stalled(notes: Notes, knowledge: Knowledge, matches: list[_Match]) -> list[Finding]:
     """Where a start-up had got to, if the log ends there."""
     if not (stage := notes.stage):
         return []
     stage.text = excerpt(stage.text, [])
     (rule,) = [rule for rule in knowledge.rules if rule.id == stage.signs[0].value]
-    return [_finding(_Match(stage, rule, ""), notes)]
+    match = _Match(stage, rule, "")
+    return [_finding(each, notes) for each in [*_explanations(match, matches), match]]
 
 
 def _matches(notes: Notes, knowledge: Knowledge) -> Iterator[_Match]:
@@ -86,10 +87,12 @@ def _holds(when: When, suspect: Suspect, notes: Notes) -> bool:
     if not when.count:
         return True
     frames = "\n".join(f"{file} in {function}" for file, _, function in suspect.frames)
+    seen = {sign.pattern for sign in notes.learnt}
     return bool(
         when.platform in (None, notes.platform)
         and when.build in (None, suspect.incident.build)
-        and (not when.seen or any(sign.pattern == when.seen for sign in notes.learnt))
+        and (not when.seen or when.seen in seen)
+        and when.unless not in seen
         and (not when.version or not notes.version or notes.version in SpecifierSet(when.version))
         and (not when.frames or compiled(when.frames).search(frames))
         and (not when.model or compiled(when.model).search("\n".join([*notes.models, frames]).lower()))

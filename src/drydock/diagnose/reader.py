@@ -32,6 +32,7 @@ _SOURCE = re.compile(r"""\s*(?:raise\b|assert\b|except\b|logger\.|f?["'])""")
 _TOP_OF_PROCESS = re.compile(r"bin/vllm$|runpy|multiprocessing/(?:process|spawn)\.py$|^<string>$")
 _WINDING_DOWN = re.compile(r"(?i)shut|terminat|kill|exit|abort|clean|finished server|\" 5\d\d")
 _ERROR = re.compile(r"\s*(?:(?:[\w./+-]{1,80}: )?(?:[Ee]rror|fatal|E): |\u00d7 )")
+_TIMED = re.compile(r"\s*\d+\.\d+ ")
 _STEP = re.compile(r"#(\d+)")
 _STEP_FAILED = re.compile(
     r"#\d+ ERROR: (?:process|executor) |Error: (?:error )?building at STEP|The command '.* returned a non-zero"
@@ -116,8 +117,8 @@ class Reader:
             elif sign.kind == "built":
                 self._last_error = None
             self._notes.note(sign, entry.text, entry.line)
-        if self._notes.building and any(sign.rule and sign.rule.is_effect for sign in signs):
-            self._build_failed(entry)
+        if self._notes.building:
+            self._watch_build(entry, signs)
         if writer.headline and self._completes_headline(writer, writer.headline, entry):
             return
         if entry.text.startswith(TRACEBACK):
@@ -134,10 +135,12 @@ class Reader:
         if writer.incident and (writer.unfinished or writer.raised) and any(sign.kind == "client" for sign in signs):
             writer.incident.client = True
 
-    def _build_failed(self, entry: Entry) -> None:
-        """A tool reports that what it ran has failed. What was written just before is the reason."""
-        self._keep_last_error(entry)
-        if _STEP_FAILED.match(entry.text):
+    def _watch_build(self, entry: Entry, signs: list[Sign]) -> None:
+        """When a tool reports that what it ran has failed, what was written just before is the reason."""
+        if any(sign.rule and sign.rule.is_effect for sign in signs):
+            self._keep_last_error(entry)
+        # On a terminal, BuildKit repeats the end of the failed step's output and rules it off.
+        if _STEP_FAILED.match(entry.text) or (entry.text == "------" and _TIMED.match(self._previous[1])):
             for last in list(entries(*self._previous))[-1:]:
                 if last.level not in _CALM and {sign.kind for sign in self._knowledge.signs_in(last.text)} <= {
                     "trouble"
@@ -180,7 +183,9 @@ class Reader:
         if writer.unfinished and writer.unfinished.text == entry.text:
             return  # Two processes with no prefix, or two handlers of one logger.
         self._give_up(writer)
-        if not (writer.chained and writer.incident):
+        # A client quotes the traceback of its failed request inside its own message.
+        quoted = writer.raised and writer.raised.incident.client and writer.raised.line == entry.line
+        if not ((writer.chained or quoted) and writer.incident):
             self._begin(writer, entry)
         writer.unfinished, writer.chained, writer.raised, writer.announced = entry, False, None, ""
         self._keep_last_error(entry)

@@ -53,7 +53,7 @@ Pattern = Annotated[str, AfterValidator(_valid_pattern)]
 Role = Literal["cause", "broad", "request", "symptom", "wrapper", "hint", "stage"]
 Landmark = Literal[
     "starting", "started", "ready", "served", "server_error", "stopping", "building", "built",
-    "fatal", "harmless", "noise", "client",
+    "fatal", "harmless", "noise", "client", "running",
 ]  # fmt: skip
 
 
@@ -67,6 +67,8 @@ class When(Model):
     """Sought in the traceback, which has a line `FILE in FUNCTION` for each frame."""
     seen: Pattern | None = None
     """Sought in every line of the log."""
+    unless: Pattern | None = None
+    """Must be in no line of the log."""
     build: bool | None = None
 
     @property
@@ -144,6 +146,7 @@ class Knowledge:
     def __init__(self, rules: Sequence[Rule], logs: LogFile) -> None:
         self.rules = list(rules)
         _check_names(self.rules)
+        sought = dict.fromkeys(pattern for rule in rules for pattern in (rule.when.seen, rule.when.unless))
         self._signs = [
             Sign("trouble", _TROUBLE),
             *(
@@ -151,7 +154,7 @@ class Knowledge:
                 for rule in rules
                 for pattern in rule.match
             ),
-            *(Sign("seen", pattern) for pattern in dict.fromkeys(rule.when.seen for rule in rules) if pattern),
+            *(Sign("seen", pattern) for pattern in sought if pattern),
             *(Sign(kind, pattern) for kind, patterns in logs.landmarks.items() for pattern in patterns),
             *(Sign("platform", pattern, value=family) for family, pattern in logs.platform.items()),
             *(Sign("version", pattern) for pattern in logs.version),

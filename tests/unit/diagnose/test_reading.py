@@ -188,6 +188,8 @@ HEALTHY = {
     "a slow compile": logged("No available shared memory broadcast block found in 60 seconds.", "INFO") * 9 + READY,
     "an error that was retried": logged("Connection failed, retrying") + logged("Loading weights", "INFO"),
     "an error while serving": READY + logged("Abort of an unknown request"),
+    "a pod that waited for a node": "FailedScheduling 0/3 nodes are available: 3 Insufficient nvidia.com/gpu.\n"
+    "Scheduled Successfully assigned default/a to b\n",
     "a state that is fine": '"OOMKilled": false,\n',
 }
 
@@ -231,13 +233,15 @@ def test_only_colours_are_taken_out_of_a_message(written, quoted):
 
 CLIENTS = [
     traceback("ValueError: Initial test run failed - Please make sure", "benchmarks/benchmark_serving.py:benchmark"),
+    traceback("ValueError: Initial test run failed. Error: ", "benchmarks/benchmark_serving.py:benchmark").rstrip("\n")
+    + traceback("aiohttp.client_exceptions.ClientPayloadError: Response payload is not completed", "aiohttp/a.py:read"),
     traceback("httpx.ReadError: closed", "httpx/_client.py:send")
     + CAUSED
     + traceback("openai.APIConnectionError: Connection error.", "openai/_base_client.py:request"),
 ]
 
 
-@pytest.mark.parametrize("client", CLIENTS, ids=["benchmark", "openai"])
+@pytest.mark.parametrize("client", CLIENTS, ids=["benchmark", "quoting", "openai"])
 def test_a_clients_error_yields_to_the_servers(client):
     assert ids(TPU_CRASH + client) == ids(client + TPU_CRASH) == ["tpu-worker-crash"]
     assert ids(client) == ["client-failed"]
@@ -262,6 +266,23 @@ def test_a_start_up_is_stalled_only_until_it_ends():
     assert (first(starting).id, first(starting).line) == ("stalled-loading-weights", 2)
     assert ids(starting + READY) == ids(starting + logged("init engine (profile, create kv cache) took", "INFO")) == []
     assert ids(starting + fatal(ODD)) == ["unknown-exception"]
+
+
+def test_what_nccl_complained_of_explains_a_stall():
+    log = logged("vLLM is using nccl==2.27.3", "INFO") + "gpu:1:1 [0] NCCL WARN socketPollConnect: refused\n"
+    assert ids(log) == ["nccl-warning", "stalled-connecting-gpus"]
+
+
+def test_the_last_output_in_buildkits_summary():
+    log = (
+        "------\n > [3/5] RUN cp a b:\n0.21 cp: cannot stat 'a'\n------\nDockerfile:8\nERROR: failed to solve: process"
+    )
+    assert first(log).evidence == "cp: cannot stat 'a'"
+
+
+def test_a_server_that_follows_an_install_is_no_build():
+    missing = traceback("ModuleNotFoundError: No module named 'librosa'", "bin/vllm:<module>")
+    assert first("Collecting timm\nSuccessfully installed timm-1\n" + missing).fix == first(missing).fix
 
 
 def test_says_how_sure_it_is():
