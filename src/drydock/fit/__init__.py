@@ -11,6 +11,8 @@ from drydock.hardware.accelerators import Accelerator
 from drydock.hardware.devices import Device, device_reporting
 from drydock.schema import Family
 
+_NEED_WEIGHTS = ("weights_gib", "kv_cache_gib", "max_model_len", "concurrent_requests")
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -27,7 +29,7 @@ class Fit:
         """Each size is for one GPU."""
         found = self.estimate
         request = found.cache.needs(found.length)
-        return {
+        figures = {
             "fits": self.fits,
             "weights_gib": _gib(found.weights),
             "kv_cache_gib": _gib(max(found.available, 0)),
@@ -39,6 +41,7 @@ class Fit:
             "gpu": found.device.name,
             "gpus": found.flags.devices,
             "dtype": found.dtype,
+            "kv_cache_dtype": found.kv_cache_dtype,
             "gpu_memory_utilization": found.utilization,
             "budget_gib": _gib(found.budget),
             "activations_gib": _gib(found.activations),
@@ -48,6 +51,10 @@ class Fit:
             "kv_gib_per_request": _gib(request),
             "concurrent_requests": round(max(found.available, 0) / request, 1) if request else None,
         }
+        if found.checkpoint.tensors:
+            return figures
+        # What fails without any weights fails with them too.
+        return figures | dict.fromkeys(_NEED_WEIGHTS) | {"fits": None if self.fits else False}
 
     def summary(self) -> str:
         found = self.estimate

@@ -17,14 +17,19 @@ _HIGHEST_UTILIZATION = 0.95
 def suggestions(found: Estimate, again: Callable[[Flags], Estimate]) -> list[str]:
     """Alternatives, each a few flags to add to those given."""
     problems = find_problems(found)
-    if not _blocked(problems):
+    if not _blocked(problems) or not found.checkpoint.tensors:
         return []
 
     def attempt(change: FlagChange) -> Estimate:
         return again(_with(found.flags, change))
 
+    def completed(change: FlagChange) -> FlagChange:
+        """With fewer sequences too, where only the blocks for recurrent state would then be short."""
+        changed = attempt(change)
+        return change | _corrections(changed, {problem.id for problem in find_problems(changed)} & {"state"})
+
     def works(change: FlagChange) -> bool:
-        return not _blocked(find_problems(attempt(change)))
+        return not _blocked(find_problems(attempt(completed(change))))
 
     def shortened(change: FlagChange) -> FlagChange:
         changed = attempt(change)
@@ -35,7 +40,7 @@ def suggestions(found: Estimate, again: Callable[[Flags], Estimate]) -> list[str
 
     base = _corrections(found, {problem.id for problem in problems})
     if base and works(base):
-        return [_spelt(base)]
+        return [_spelt(completed(base))]
     same_gpus = [shortened(base), *(base | change for change in _economies(found))]
     working = [change for change in same_gpus if works(change)]
     larger = [base | change for change in _layouts(found)]
@@ -44,7 +49,7 @@ def suggestions(found: Estimate, again: Callable[[Flags], Estimate]) -> list[str
     if not working:
         fewer = larger[: larger.index(whole)] if whole else larger
         working += [change for change in map(shortened, fewer) if works(change)][:1]
-    return [_spelt(change) for change in [*working, *([whole] if whole else [])]]
+    return [_spelt(completed(change)) for change in [*working, *([whole] if whole else [])]]
 
 
 def _corrections(found: Estimate, ids: set[str]) -> FlagChange:
@@ -55,6 +60,9 @@ def _corrections(found: Estimate, ids: set[str]) -> FlagChange:
         change["dtype"] = "bfloat16" if found.device.has_bfloat16 else other
     if "length" in ids:
         change["max_model_len"] = found.config.longest
+    if "state" in ids:
+        blocks = found.cache.state_blocks(found.available - min(KV_TOLERANCE, found.available / 2)) or 1
+        change["max_num_seqs"] = blocks // 8 * 8 or blocks
     if ids & {"heads", "vocabulary"}:
         change["tensor_parallel_size"] = _degrees(found, found.flags.tensor_parallel_size)[-1]
     return change

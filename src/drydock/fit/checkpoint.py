@@ -21,6 +21,7 @@ Reader = Callable[[str, int], bytes | None]
 """Gives up to so many bytes from the start of a file, or None if there is no such file."""
 
 _CONFIG, _INDEX, _SINGLE = "config.json", "model.safetensors.index.json", "model.safetensors"
+_MODELOPT = "hf_quant_config.json"
 _MAX_INDEX_BYTES = 128 * 2**20
 _USUAL_HEADER_BYTES = 128 * 2**10
 _AT_ONCE = 8
@@ -32,7 +33,7 @@ class MissingFileError(InputError):
 
 def read_checkpoint(ws: Workspace, choice: ModelChoice) -> Checkpoint:
     if folder := located(ws, choice).folder:
-        return read_folder(folder)
+        return read_folder(folder, weights_needed=False)
     repository, revision = choice.recipe.repository, choice.recipe.revision
     cache = HubCache.of_user(repository)
     if commit := cache.commit(revision):
@@ -41,10 +42,10 @@ def read_checkpoint(ws: Workspace, choice: ModelChoice) -> Checkpoint:
         except MissingFileError:
             pass  # only part of the snapshot was downloaded
     read = partial(Peek(cache, ws.settings, ws.report).start_of, revision)
-    return _read(read, f"{repository}@{revision}", [_SINGLE], ws.report)
+    return _read(read, f"{repository}@{revision}", [_SINGLE], ws.report, weights_needed=False)
 
 
-def read_folder(folder: Path) -> Checkpoint:
+def read_folder(folder: Path, *, weights_needed: bool = True) -> Checkpoint:
     def read(name: str, count: int) -> bytes | None:
         if not (folder / name).is_file():
             return None
@@ -54,15 +55,20 @@ def read_folder(folder: Path) -> Checkpoint:
     present = sorted(path.name for path in folder.glob("*.safetensors"))
     # Mistral's repositories hold the same weights a second time, under this name.
     usual = [name for name in present if not name.startswith("consolidated")]
-    return _read(read, str(folder), usual or present or [_SINGLE], Reporter())
+    return _read(read, str(folder), usual or present or [_SINGLE], Reporter(), weights_needed=weights_needed)
 
 
-def _read(read: Reader, source: str, without_index: list[str], report: Reporter) -> Checkpoint:
+def _read(read: Reader, source: str, without_index: list[str], report: Reporter, *, weights_needed: bool) -> Checkpoint:
     config = _json(read, source, _CONFIG, MAX_JSON_BYTES)
     if config is None:
         raise MissingFileError(f"{source} has no {_CONFIG}.", "Check the model's name, and its revision.")
+    # ModelOpt says how it quantized in a file of its own.
+    if isinstance(config, dict) and "quantization_config" not in config:
+        config |= {"quantization_config": _json(read, source, _MODELOPT, MAX_JSON_BYTES)}
     index = _json(read, source, _INDEX, _MAX_INDEX_BYTES)
     shards = without_index if index is None else _shards(index, source)
+    if index is None and not weights_needed and read(shards[0], 1) is None:
+        return Checkpoint(config, [])
     headers: dict[str, list[Tensor]] = {}
 
     def fetch(name: str, _size: int, _moved: Position) -> None:

@@ -9,15 +9,17 @@ MAX_LAYERS = 4096
 
 _PLAIN = ModelType()
 _NESTS = ("thinker_config", "text_config", "llm_config", "language_config")
+_PARTS = ("attn_config", "ffn_config")
 _SPELLINGS = {
     "num_hidden_layers": ("decoder_layers", "num_hidden_layers", "n_layer", "n_layers", "num_layers"),
     "num_attention_heads": ("decoder_attention_heads", "num_attention_heads", "n_head", "n_heads"),
-    "num_key_value_heads": ("n_head_kv", "num_kv_heads", "num_key_value_heads", "multi_query_group_num"),
-    "hidden_size": ("hidden_size", "n_embd", "d_model"),
+    "num_key_value_heads": ("n_head_kv", "num_kv_heads", "num_key_value_heads", "multi_query_group_num", "kv_n_heads"),
+    "hidden_size": ("hidden_size", "n_embd", "n_embed", "d_model"),
     "head_dim": ("head_dim", "hidden_size_per_head", "attention_head_dim", "kv_channels"),
     "intermediate_size": ("intermediate_size", "decoder_ffn_dim", "ffn_hidden_size", "n_inner"),
     "vocab_size": ("vocab_size", "padded_vocab_size"),
 }
+_KV_SCHEMES = ("kv_cache_scheme", "kv_cache_quant_algo")
 _LENGTHS = (
     "max_position_embeddings",
     "n_positions",
@@ -44,6 +46,9 @@ class Config:
         spellings = [name + end for name in reversed(self.model_types) for end in ("", "_text")]
         self.kind = next((known[name] for name in spellings if name in known), _PLAIN)
         self.text: dict[str, Any] = self.kind.defaults | levels[-1]
+        for part in _PARTS:
+            if isinstance(self.text.get(part), dict):
+                self.text = self.text[part] | self.text
         self.dtype = str(_first(levels, "dtype", "torch_dtype") or "").removeprefix("torch.")
         self.tied = bool(_first([*levels, self.text], "tie_word_embeddings"))
         quantization = _first(levels, "quantization_config", "compression_config")
@@ -88,9 +93,24 @@ class Config:
     def quant_method(self) -> str:
         return str(self.quantization.get("quant_method") or "").lower()
 
+    @property
+    def latent_rank(self) -> int:
+        """The size of the one vector that stands for a token's keys and values, or 0."""
+        return self.number("kv_lora_rank") if self.kind.latent else 0
+
+    @property
+    def declared_kv_cache(self) -> str:
+        """`fp8` or `nvfp4` if the checkpoint was quantized for such a KV cache, else nothing."""
+        inner = self.quantization.get("quantization")
+        scheme = _first([inner if isinstance(inner, dict) else {}, self.quantization], *_KV_SCHEMES)
+        if isinstance(scheme, dict):
+            return "nvfp4" if scheme.get("num_bits") == 4 else "fp8"
+        return name if (name := str(scheme).lower()) in ("fp8", "nvfp4") else ""
+
     def attention(self, *, full: bool) -> tuple[int, int]:
         """The KV heads of a full or sliding layer, and the size of one."""
         single = self.text.get("multi_query") and not self.text.get("new_decoder_architecture")
+        single = single or self.text.get("attn_type") == "multiquery_attention"
         heads = 1 if single else self.number("num_key_value_heads", default=self.heads)
         size = self.number("head_dim") or self.number("hidden_size") // max(self.heads, 1)
         if own := self._own_sizes("full_attention" if full else "sliding_attention"):

@@ -1,18 +1,21 @@
 """One GPU's memory, divided as vLLM divides it at start-up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 from drydock.fit.config import Config
 from drydock.fit.flags import AUTO, Flags
-from drydock.fit.knowledge import Release, knowledge
-from drydock.fit.kv_cache import KvCache, cache_layers
+from drydock.fit.knowledge import Release, is_since, knowledge
+from drydock.fit.kv_cache import KvCache, cache_layers, reported_layers
 from drydock.fit.weights import weight_bytes
 from drydock.hardware.devices import Device
+from drydock.probes.messages import LayerCache
 from drydock.weights.safetensors import Tensor
 
 GIB = 2**30
+
+_TPU_BATCH_TOKENS = {"v5p": 256, "v5e": 512, "v6e": 1024}
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,9 @@ class Checkpoint:
     config: object
     """config.json, as it was read."""
     tensors: Sequence[Tensor]
+    """Empty if only the config is at hand."""
+    reported: Sequence[LayerCache] = ()
+    """What an image's own vLLM said of the layers. It wins over what the config seems to say."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,10 @@ class Estimate:
     outside_torch: float
     """The CUDA libraries, NCCL's buffers, and CUDA graphs where they come out of the budget."""
     cache: KvCache
+    kv_cache_dtype: str
+    sequences: int
+    checkpoint: Checkpoint
+    version: str | None
 
     @property
     def budget(self) -> float:
@@ -76,10 +86,16 @@ def estimate(checkpoint: Checkpoint, flags: Flags, device: Device, version: str 
     dtype = _dtype(config, flags, device)
     size = 4 if dtype == "float32" else 2
     weights = weight_bytes(checkpoint.tensors, config, flags, device, size)
-    tokens, sequences = _batch(flags, device)
+    tokens, sequences = _batch(flags, device, version)
     tp, stages = flags.tensor_parallel_size, flags.pipeline_parallel_size
-    layers = cache_layers(config, tp, _kv_bytes(flags, size), size, 128 if device.family == "tpu" else 1)
-
+    kv_dtype = _kv_cache_dtype(config, flags, version)
+    # The layers were built on a CPU, whose backend neither pads heads as a TPU's does nor has latent attention.
+    if device.family == "tpu" or config.latent_rank or config.text.get("is_encoder_decoder"):
+        checkpoint = replace(checkpoint, reported=())
+    if checkpoint.reported:
+        layers = reported_layers(checkpoint.reported, tp, _kv_bytes(kv_dtype, size))
+    else:
+        layers = cache_layers(config, tp, _kv_bytes(kv_dtype, size), size, 128 if device.family == "tpu" else 1)
     utilization = flags.gpu_memory_utilization or knowledge().utilization(version)
 
     def under(release: Release) -> Estimate:
@@ -94,7 +110,20 @@ def estimate(checkpoint: Checkpoint, flags: Flags, device: Device, version: str 
             cache = cache.without_windows()
         activations = max(forward, sampler if config.kind.kv_cache else 0)
         return Estimate(
-            config, flags, device, release, dtype, utilization, weights, activations, (outside + graphs) * GIB, cache
+            config=config,
+            flags=flags,
+            device=device,
+            release=release,
+            dtype=dtype,
+            utilization=utilization,
+            weights=weights,
+            activations=activations,
+            outside_torch=(outside + graphs) * GIB,
+            cache=cache,
+            kv_cache_dtype=dtype if kv_dtype == "auto" else kv_dtype,
+            sequences=sequences,
+            checkpoint=checkpoint,
+            version=version,
         )
 
     return min(map(under, knowledge().releases(version)), key=lambda found: found.available)
@@ -109,21 +138,29 @@ def _dtype(config: Config, flags: Flags, device: Device) -> str:
     return config.dtype if config.dtype in usable else (*usable, "float32")[0]
 
 
-def _kv_bytes(flags: Flags, model_bytes: int) -> int:
-    if flags.kv_cache_dtype == "auto":
-        return model_bytes
-    return 2 if flags.kv_cache_dtype.endswith("float16") else 1
+def _kv_cache_dtype(config: Config, flags: Flags, version: str | None) -> str:
+    if flags.kv_cache_dtype == "auto" and is_since(knowledge().since.declared_kv_cache, version):
+        return config.declared_kv_cache or "auto"
+    return flags.kv_cache_dtype
 
 
-def _batch(flags: Flags, device: Device) -> tuple[int, int]:
+def _kv_bytes(kv_cache_dtype: str, model_bytes: int) -> float:
+    # NVFP4 has a one-byte scale for every 16 values.
+    return {"auto": model_bytes, "float16": 2, "bfloat16": 2, "nvfp4": 9 / 16}.get(kv_cache_dtype, 1)
+
+
+def _batch(flags: Flags, device: Device, version: str | None) -> tuple[int, int]:
     """The tokens and sequences of one step, by default as in vLLM's `get_batch_defaults`."""
     large = device.memory_gib >= 70 and "a100" not in device.name
-    tokens = flags.max_num_batched_tokens or (8192 if large else 1024 if device.family == "tpu" else 2048)
+    usual = _TPU_BATCH_TOKENS.get(device.architecture, 8192 if large else 2048)
+    if device.memory_gib >= 160 and is_since(knowledge().since.largest_batch, version):
+        usual = 16384
+    tokens = flags.max_num_batched_tokens or usual
     return tokens, min(flags.max_num_seqs or (1024 if large else 256), tokens)
 
 
 def _mlp_width(config: Config) -> int:
     """How many values each token has inside an MLP, counting every expert that it visits."""
     dense = config.number("intermediate_size", default=4 * config.number("hidden_size"))
-    experts = config.number("num_experts_per_tok", "top_k_experts")
+    experts = config.number("num_experts_per_tok", "top_k_experts", "moe_top_k")
     return max(dense, experts * config.number("moe_intermediate_size", default=dense))

@@ -21,10 +21,20 @@ class Release(Model):
     batches_in_flight: int = 1
 
 
+class Since(Model):
+    """The first release that does each of these."""
+
+    declared_kv_cache: ExactVersion
+    refuses_few_state_blocks: ExactVersion
+    largest_batch: ExactVersion
+
+
 class ModelType(Model):
     defaults: dict[str, JsonValue] = {}
     float16: bool = True
     kv_cache: bool = True
+    latent: bool = False
+    """vLLM caches the latent vector. In other models with a `kv_lora_rank`, it caches whole keys and values."""
     rope_extends_context: bool = True
     splits_towers: bool = True
     """False where vLLM runs transformers' own vision and audio towers, whole on every GPU."""
@@ -32,6 +42,8 @@ class ModelType(Model):
 
 class MemoryRules(Document):
     release: list[Release]
+    since: Since
+    checked: frozenset[str]
     least_capability: dict[str, ExactVersion]
     model_type: dict[str, ModelType]
 
@@ -44,6 +56,11 @@ class MemoryRules(Document):
     def utilization(self, version: str | None) -> float:
         """The default of --gpu-memory-utilization."""
         return min(release.utilization for release in self.releases(version))
+
+
+def is_since(first: str, version: str | None) -> bool:
+    """An unknown version counts as a current one."""
+    return version is None or Version(version).release >= Version(first).release
 
 
 @cache

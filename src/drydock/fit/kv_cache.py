@@ -2,12 +2,15 @@
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 from typing import Literal
 
 from drydock.errors import InputError
 from drydock.fit.config import Config
+from drydock.probes.messages import LayerCache
 
 BLOCK = 16
 
@@ -27,13 +30,17 @@ class CacheLayer:
     token_bytes: int = 0
     window: int = 0
     request_bytes: int = 0
-    """What does not grow with the context: a recurrent state, or cross-attention's keys and values."""
+    """Cross-attention's keys and values, which do not grow with the context."""
+    state_bytes: int = 0
+    """A recurrent layer's state for one sequence."""
 
-    def needs(self, tokens: int, in_flight: int) -> int:
+    def needs(self, tokens: int, in_flight: int, block: int, state_page: int) -> int:
+        if self.state_bytes:
+            return state_page
         if self.window:
             # The tokens being computed are held as well, and a window may start inside a block.
-            return (ceil(min(self.window - 1 + in_flight, tokens) / BLOCK) + 1) * BLOCK * self.token_bytes
-        return ceil(tokens / BLOCK) * BLOCK * self.token_bytes + self.request_bytes
+            return (ceil(min(self.window - 1 + in_flight, tokens) / block) + 1) * block * self.token_bytes
+        return ceil(tokens / block) * block * self.token_bytes + self.request_bytes
 
 
 @dataclass(frozen=True)
@@ -47,14 +54,33 @@ class KvCache:
         layers = [(layer, count) for layer, count in self.layers.items() if not (past_window and layer.window)]
         return round(sum(layer.token_bytes * count for layer, count in layers) * self.share)
 
-    def needs(self, tokens: int) -> int:
-        # vLLM manages unlike layers in groups of one size, and pads each kind up to whole groups.
+    @cached_property
+    def _group(self) -> int:
+        """vLLM manages unlike layers in groups of one size, and pads each kind up to whole groups."""
         counts = list(self.layers.values()) or [1]
-        group = max(counts) if max(counts) < 1.5 * min(counts) else min(counts)
-        if len({(layer.window, bool(layer.request_bytes)) for layer in self.layers}) == 1:
-            group = 1
+        return max(counts) if max(counts) < 1.5 * min(counts) else min(counts)
+
+    @cached_property
+    def _pages(self) -> tuple[int, int]:
+        """The tokens in a block, and the bytes that a state takes. Blocks grow until one can hold a state."""
+        state = max((layer.state_bytes for layer in self.layers), default=0)
+        token = max((layer.token_bytes for layer in self.layers), default=0)
+        if not state or not token:
+            return BLOCK, state
+        block = ceil(state / token / BLOCK) * BLOCK
+        return block, block * token
+
+    def needs(self, tokens: int) -> int:
+        kinds = {(layer.window, bool(layer.request_bytes), bool(layer.state_bytes)) for layer in self.layers}
+        group = 1 if len(kinds) == 1 else self._group
         padded = ((layer, ceil(count / group) * group) for layer, count in self.layers.items())
-        return round(sum(layer.needs(tokens, self.in_flight) * count for layer, count in padded) * self.share)
+        total = sum(layer.needs(tokens, self.in_flight, *self._pages) * count for layer, count in padded)
+        return round(total * self.share)
+
+    def state_blocks(self, available: float) -> int | None:
+        """How many blocks there is room for, in a model with recurrent layers."""
+        page = self._pages[1]
+        return int(max(available, 0) / (page * self._group * self.share)) if page else None
 
     def longest(self, available: float, limit: int) -> int:
         return bisect_right(range(1, min(limit, 2**40) + 1), available, key=self.needs)
@@ -96,7 +122,7 @@ def cache_layers(
     layers: Counter[CacheLayer] = Counter()
     for kind, count in Counter(kinds).items():
         if kind == "state":
-            layers[CacheLayer(request_bytes=_state_elements(config) * model_bytes // tp)] += count
+            layers[CacheLayer(state_bytes=_state_bytes(config, model_bytes) // tp)] += count
         elif kind != "none":
             size = int(_token_elements(config, kind, tp, head_multiple) * element_bytes)
             layers[CacheLayer(size, _window(config) if kind == "window" else 0)] += count
@@ -105,14 +131,28 @@ def cache_layers(
     return layers
 
 
+def reported_layers(reported: Sequence[LayerCache], tp: int, element_bytes: float) -> Counter[CacheLayer]:
+    """From what vLLM's own layers asked for on a single device."""
+
+    def split(layer: LayerCache) -> CacheLayer:
+        values = layer["per_token"] / min(tp, layer["heads"] or 1)
+        return CacheLayer(int(values * element_bytes), layer["window"], state_bytes=layer["state_bytes"] // tp)
+
+    return Counter(map(split, reported))
+
+
 def _token_elements(config: Config, kind: Kind, tp: int, head_multiple: int) -> int:
-    if rank := config.number("kv_lora_rank"):
+    if rank := config.latent_rank:
         # Latent attention keeps one vector a token, whole on every GPU. A sparse indexer adds a one-byte key.
         return rank + config.number("qk_rope_head_dim") + config.number("index_head_dim") // 2
     heads, size = config.attention(full=kind == "full")
     if not heads or not size:
         raise InputError("config.json does not give the number and size of the attention heads.")
     sizes = size, config.number("v_head_dim", default=size)
+    if config.number("kv_lora_rank"):
+        # Every head's key is rebuilt from the latent vector, and its value is padded to the same size.
+        size = config.number("qk_nope_head_dim") + config.number("qk_rope_head_dim") or size
+        heads, sizes = config.heads, (size, size)
     return max(heads // tp, 1) * sum(ceil(size / head_multiple) * head_multiple for size in sizes)
 
 
@@ -138,16 +178,24 @@ def _attending(config: Config) -> list[int] | range | None:
     return [] if not config.heads and config.number("state_size") else None
 
 
-def _state_elements(config: Config) -> int:
+def _state_bytes(config: Config, model_bytes: int) -> int:
+    convolved, recurrent = _state_elements(config)
+    wide = "float32" in (config.text.get("mamba_ssm_dtype"), config.text.get("mamba_ssm_cache_dtype"))
+    return convolved * model_bytes + recurrent * (4 if wide else model_bytes)
+
+
+def _state_elements(config: Config) -> tuple[int, int]:
+    """The inputs that a layer's convolution still needs, and its recurrent state."""
     number = config.number
     if heads := number("linear_num_value_heads"):
         keys, values = number("linear_key_head_dim"), heads * number("linear_value_head_dim")
         convolved = 2 * keys * number("linear_num_key_heads") + values
-        return values * keys + convolved * (number("linear_conv_kernel_dim", default=4) - 1)
+        return convolved * (number("linear_conv_kernel_dim", default=4) - 1), values * keys
     if state := number("mamba_d_state", "ssm_state_size", "state_size"):
-        width = number("mamba_num_heads", "mamba_n_heads") * number("mamba_head_dim")
+        width = number("mamba_d_ssm") or number("mamba_num_heads", "mamba_n_heads") * number("mamba_head_dim")
         width = width or number("mamba_expand", "expand", default=2) * number("hidden_size")
-        return width * (state + number("mamba_d_conv", "conv_kernel", default=4) - 1)
+        convolved = width + 2 * number("mamba_n_groups", "n_groups", "mamba_ngroups") * state
+        return convolved * (number("mamba_d_conv", "conv_kernel", default=4) - 1), width * state
     if taps := number("conv_L_cache"):
-        return number("hidden_size") * (taps - 1)
-    return config.heads * int(config.attention(full=True)[1] ** 2)
+        return number("hidden_size") * (taps - 1), 0
+    return 0, config.heads * int(config.attention(full=True)[1] ** 2)

@@ -10,8 +10,8 @@ from packaging.version import Version
 from drydock.fit.config import Config
 from drydock.fit.estimate import GIB, Estimate
 from drydock.fit.flags import AUTO, Flags
-from drydock.fit.knowledge import knowledge
-from drydock.fit.kv_cache import layer_kinds, unfamiliar
+from drydock.fit.knowledge import is_since, knowledge
+from drydock.fit.kv_cache import unfamiliar
 from drydock.fit.weights import ONLINE_BYTES
 
 KV_TOLERANCE = 1.5 * GIB
@@ -28,7 +28,8 @@ class Problem:
 
 
 def find_problems(found: Estimate) -> list[Problem]:
-    return [*flag_problems(found.config, found.flags), *_device_problems(found), *_memory_problems(found)]
+    memory = list(_memory_problems(found)) or list(_state_problems(found))
+    return [*flag_problems(found.config, found.flags), *_device_problems(found), *memory]
 
 
 def flag_problems(config: Config, flags: Flags) -> Iterator[Problem]:
@@ -36,7 +37,7 @@ def flag_problems(config: Config, flags: Flags) -> Iterator[Problem]:
     tp = flags.tensor_parallel_size
     if config.heads % tp:
         yield Problem("heads", f"The model's {config.heads} attention heads are not divisible by TP {tp}.")
-    elif not config.number("kv_lora_rank"):
+    elif not config.latent_rank:
         for heads in sorted({config.attention(full=full)[0] for full in (True, False)}):
             if heads and heads % tp and tp % heads:
                 yield Problem("heads", f"The model's {heads} KV heads are not divisible by TP {tp}.")
@@ -80,7 +81,8 @@ def _memory_problems(found: Estimate) -> Iterator[Problem]:
     # Certain only if it fails with lighter weights than we counted, and nothing else on the GPU.
     lightest = found.weights * (1 - _WEIGHTS_TOLERANCE)
     room = total if found.flags.kv_cache_memory_bytes else found.budget
-    cache_is_exact = found.device.family != "tpu" and "state" not in layer_kinds(config) and not unfamiliar(config)
+    known = found.checkpoint.reported or not unfamiliar(config)
+    cache_is_exact = found.device.family != "tpu" and known and found.cache.state_blocks(0) is None
     sure = lightest + (needed if cache_is_exact else 0) > room and not _unfollowed(found)
     if found.available <= 0:
         rest = _gib(found.activations + found.outside_torch)
@@ -96,6 +98,19 @@ def _memory_problems(found: Estimate) -> Iterator[Problem]:
     yield Problem("memory", text, "certain" if sure else "likely")
 
 
+def _state_problems(found: Estimate) -> Iterator[Problem]:
+    """A full CUDA graph needs a block of recurrent state for every sequence that it may decode."""
+    blocks = found.cache.state_blocks(found.available)
+    graphs = found.device.family in ("cuda", "rocm") and not found.flags.enforce_eager
+    refuses = graphs and is_since(knowledge().since.refuses_few_state_blocks, found.version)
+    if refuses and blocks is not None and blocks < found.sequences:
+        text = (
+            f"--max-num-seqs is {found.sequences:,}, and there is room for about {blocks:,} Mamba cache blocks. "
+            "vLLM refuses to start without one for each sequence."
+        )
+        yield Problem("state", text, "likely")
+
+
 def close_call(found: Estimate) -> str | None:
     spare = found.available - found.cache.needs(found.length)
     if 0 <= spare < KV_TOLERANCE and not found.flags.kv_cache_memory_bytes and found.flags.max_model_len != AUTO:
@@ -107,6 +122,7 @@ def unknowns(found: Estimate, version: str | None) -> Iterator[str]:
     """What this estimate can't predict."""
     config, flags = found.config, found.flags
     yield from filter(None, [close_call(found)])
+    yield from _unknowns_of_model(found)
     if version is None:
         yield "No vLLM version was named, so this assumes the release that leaves least room. Give --vllm or --target."
     if found.device.family != "cuda":
@@ -117,14 +133,27 @@ def unknowns(found: Estimate, version: str | None) -> Iterator[str]:
         yield "CUDA graphs take about 1 GiB more, outside the budget. Their size is not predicted."
     if any(flags.takes(modality) for modality in config.towers) or config.text.get("is_encoder_decoder"):
         yield "The encoder's activations depend on the size of images and audio, and are not counted."
-    if "state" in layer_kinds(config):
-        yield "Recurrent layers' state is approximate, and grows with the context when prefix caching is on."
-    if odd := unfamiliar(config):
-        yield f"The config has {', '.join(odd)}, which is counted as full attention. The true cache may be smaller."
     if flags.devices > flags.tensor_parallel_size:
         yield "Activations and buffers are counted as they are without pipeline or data parallelism."
     for flag in _unfollowed(found):
         yield f"The effect of --{flag} on memory is not predicted."
+
+
+def _unknowns_of_model(found: Estimate) -> Iterator[str]:
+    config = found.config
+    if not found.checkpoint.tensors:
+        yield "There are no safetensors files, so the weights, and what they leave for the cache, are unknown."
+    if found.cache.state_blocks(0) is not None:
+        yield "Recurrent layers' state is approximate, and grows with the context when prefix caching is on."
+    if found.checkpoint.reported:
+        return
+    if odd := unfamiliar(config):
+        yield f"The config has {', '.join(odd)}, which is counted as full attention. The true cache may be smaller."
+    elif (name := (config.model_types or ["unnamed"])[-1]) not in knowledge().checked:
+        yield (
+            f"fit has not been checked against vLLM for the model type {name}, and reads it as a usual transformer. "
+            "`drydock smoke` asks the image's own vLLM."
+        )
 
 
 def _unfollowed(found: Estimate) -> list[str]:

@@ -11,6 +11,8 @@ from drydock.util.files import load_data
 
 class Device(Model):
     name: Name
+    alias: Name | None = None
+    """A short name that would otherwise fit several devices."""
     family: Family
     architecture: str
     """As a target spells it: `9.0`, `gfx942`, `v6e`."""
@@ -43,7 +45,9 @@ def devices() -> dict[str, Device]:
 def device_named(name: str) -> Device:
     """`H100`, `v6e` and `A100 80GB` work too, where they can mean only one device."""
     spelt = re.sub(r"[\s_]+", "-", name.strip().lower())
-    near = [device for known, device in devices().items() if spelt == known or spelt in known.split("-")]
+    if exact := [device for device in devices().values() if spelt in (device.name, device.alias)]:
+        return exact[0]
+    near = [device for known, device in devices().items() if spelt in known.split("-")]
     if len(near) == 1:
         return near[0]
     if near:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import traceback
 from pathlib import PurePath
@@ -9,6 +10,7 @@ from typing import Any
 
 from drydock.probes import installed, pretend
 from drydock.probes.harness import FailureError, Result, describe, passed, skipped
+from drydock.probes.messages import Findings, LayerCache
 
 
 def check(model_config: Any) -> Result:
@@ -16,7 +18,7 @@ def check(model_config: Any) -> Result:
     if installed.folder_of("tpu_inference"):
         return skipped("tpu-inference has models of its own, and builds them only on a chip.")
     try:
-        model = _build(model_config)
+        model, config = _build(model_config)
     except Exception as error:
         traceback.print_exc()
         if fix := _certain_fix(error):
@@ -24,10 +26,31 @@ def check(model_config: Any) -> Result:
         return skipped(f"The model can't be built here, with no accelerator and no weights: {describe(error)}")
     count = sum(parameter.numel() for parameter in model.parameters())
     parts = installed.listed(name for name, _ in model.named_children())
-    return passed(f"{type(model).__name__}, with {count:,} parameters in {parts}")
+    return passed(f"{type(model).__name__}, with {count:,} parameters in {parts}", Findings(kv_cache=_cache(config)))
 
 
-def _build(model_config: Any) -> Any:
+def _cache(config: Any) -> list[LayerCache] | None:
+    """What each layer asks of the KV cache, or None if this vLLM does not let its layers say."""
+    try:
+        layers = config.compilation_config.static_forward_context.values()
+        own = (layer for layer in layers if not getattr(layer, "kv_sharing_target_layer_name", None))
+        specs = [layer.get_kv_cache_spec(config) for layer in own if hasattr(layer, "get_kv_cache_spec")]
+        return [_layer_cache(spec) for spec in specs if spec] or None
+    except Exception:
+        traceback.print_exc()
+        return None
+
+
+def _layer_cache(spec: Any) -> LayerCache:
+    if hasattr(spec, "shapes"):
+        state = sum(math.prod(shape) * spec.dtypes[index].itemsize for index, shape in enumerate(spec.shapes))
+        return LayerCache(per_token=0, heads=0, window=0, state_bytes=state)
+    window = getattr(spec, "sliding_window", None) or getattr(spec, "attention_chunk_size", None) or 0
+    values = spec.page_size_bytes // spec.block_size // spec.dtype.itemsize
+    return LayerCache(per_token=values, heads=spec.num_kv_heads, window=window, state_bytes=0)
+
+
+def _build(model_config: Any) -> tuple[Any, Any]:
     """With the engine's defaults, whatever the flags say of parallelism, caches and compiling."""
     torch, configs, distributed = map(pretend.load, ("torch", "vllm.config", "vllm.distributed"))
     initialize = pretend.find("vllm.model_executor.model_loader.utils:initialize_model")
@@ -38,7 +61,7 @@ def _build(model_config: Any) -> Any:
         distributed.initialize_model_parallel()
         torch.set_default_dtype(model_config.dtype)
         with torch.device("meta"):
-            return initialize(vllm_config=config)
+            return initialize(vllm_config=config), config
 
 
 def _certain_fix(error: Exception) -> str:

@@ -145,6 +145,17 @@ def settings_of(probe: str) -> type[ProbeSettings]:
     return {kind.probe: kind for kind in kinds if hasattr(kind, "probe")}[probe]
 
 
+class LayerCache(TypedDict):
+    """What one layer keeps, on a single device. Sizes are in values, since flags choose the cache's type."""
+
+    per_token: int
+    heads: int
+    window: int
+    """How many tokens it looks back, or 0 for all of them."""
+    state_bytes: int
+    """A recurrent layer's state for one sequence."""
+
+
 class Installation(TypedDict):
     """The Python that has vLLM, and what it holds."""
 
@@ -187,6 +198,7 @@ class Findings:
     modalities: list[str] | None = None
     accelerators: list[dict[str, Any]] | None = None
     """The fields of each `Accelerator`."""
+    kv_cache: list[LayerCache] | None = None
     devices: list[str] | None = None
     apis: list[str] | None = None
     max_model_len: int | None = None

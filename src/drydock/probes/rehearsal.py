@@ -149,9 +149,26 @@ class StartUp:
 
     def check_config(self) -> Result:
         try:
-            return passed(f"{self.config.hf_config.model_type}, up to {self.config.max_model_len} tokens")
+            config = self.config
         except UnknownArchitectureError:
             return passed("transformers reads it")
+        self._check_speculation(config)
+        return passed(f"{config.hf_config.model_type}, up to {config.max_model_len} tokens")
+
+    def _check_speculation(self, config: Any) -> None:
+        """A method that needs no other model can be judged here. A draft model's files are not at hand."""
+        wanted = getattr(self.flags, "speculative_config", None)
+        if not isinstance(wanted, dict) or "model" in wanted:
+            return
+        arguments = pretend.find("vllm.engine.arg_utils:AsyncEngineArgs").from_cli_args(self.flags)
+        try:
+            arguments.create_speculative_config(config, pretend.load("vllm.config").ParallelConfig())
+        except TypeError:
+            return  # Older releases take other arguments.
+        except (ValueError, NotImplementedError) as error:
+            said = describe(error).partition("[type=")[0].strip()
+            if "parallel" not in said:  # The parallel sizes here are not the server's.
+                raise FailureError(f"vLLM refuses speculative-config: {said}", "Correct it in the recipe.") from None
 
     def check_architecture(self) -> Result:
         name = self.config.architecture

@@ -13,6 +13,7 @@ from drydock.fit.flags import Flags
 from drydock.fit.knowledge import knowledge
 from drydock.fit.problems import Problem, close_call, flag_problems
 from drydock.hardware.accelerators import Accelerator
+from drydock.probes.messages import LayerCache
 from drydock.project.evidence import Check
 from drydock.project.recipe import Serving
 from drydock.project.target import Target
@@ -26,7 +27,14 @@ FORCE = "--force starts the server anyway."
 
 
 def run_preflight(
-    runner: Runner, image: ImageUnderTest, placement: Placement, snapshot: Snapshot, *, force: bool, here: bool = True
+    runner: Runner,
+    image: ImageUnderTest,
+    placement: Placement,
+    snapshot: Snapshot,
+    *,
+    force: bool,
+    here: bool = True,
+    kv_cache: Sequence[LayerCache] = (),
 ) -> list[Check]:
     """The preflight's checks, with those of the host if the server is to run `here`.
 
@@ -41,6 +49,7 @@ def run_preflight(
         folder=snapshot.folder,
         accelerators=placement.accelerators,
         hub_cache=snapshot.hub_cache,
+        kv_cache=kv_cache,
     )
     checks = [check for check in checks if here or check.cause != "host"]
     if force:
@@ -68,8 +77,9 @@ def preflight(
     folder: Path,
     accelerators: Sequence[Accelerator],
     hub_cache: Path | None = None,
+    kv_cache: Sequence[LayerCache] = (),
 ) -> list[Check]:
-    """`accelerators` are those chosen for this run."""
+    """`accelerators` are those chosen for this run. `kv_cache` is what the image's vLLM said in a rehearsal."""
     now = Situation.of(target, versions, accelerators, serving)
     version = str(found) if (found := now.version("vllm")) else None
     flags = Flags()
@@ -80,7 +90,7 @@ def preflight(
         now = replace(
             now, devices=flags.devices, model_types=config.model_types, modalities=modalities, config=config.text
         )
-        fit = _check_fit(folder, config, flags, now, accelerators, version)
+        fit = _check_fit(folder, config, flags, now, accelerators, version, kv_cache)
     except DrydockError as error:
         # vLLM reads more kinds of model and flag than `fit` does.
         fit = Check(name="fit", status="skip", detail=f"No estimate for {repository}: {error.message}")
@@ -90,7 +100,13 @@ def preflight(
 
 
 def _check_fit(
-    folder: Path, config: Config, flags: Flags, now: Situation, accelerators: Sequence[Accelerator], version: str | None
+    folder: Path,
+    config: Config,
+    flags: Flags,
+    now: Situation,
+    accelerators: Sequence[Accelerator],
+    version: str | None,
+    kv_cache: Sequence[LayerCache],
 ) -> Check:
     if not accelerators:
         if problems := list(flag_problems(config, flags)):
@@ -101,7 +117,7 @@ def _check_fit(
     device = device_of(min(accelerators, key=lambda found: found.memory_mib), now.family)
     if not device:
         raise InputError(f"the memory of {accelerators[0].product} is unknown.")
-    result = predict(read_folder(folder), flags, device, version)
+    result = predict(replace(read_folder(folder), reported=kv_cache), flags, device, version)
     if result.problems:
         return _judge(result.problems, f"Try {', or '.join(result.suggestions)}." if result.suggestions else "")
     if doubt := close_call(result.estimate):

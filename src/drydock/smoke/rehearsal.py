@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from drydock.probes.messages import RehearsalSettings
+from drydock.probes.messages import LayerCache, RehearsalSettings
 from drydock.probes.rehearsal import CHECKS
 from drydock.project.evidence import Check
 from drydock.project.recipe import Serving
@@ -24,6 +24,8 @@ class Rehearsal:
     checks: list[Check]
     modalities: set[str]
     """What the model takes besides text, with these flags."""
+    kv_cache: Sequence[LayerCache] = ()
+    """What each layer asks of the KV cache, if vLLM could build the model."""
 
 
 def rehearse(
@@ -46,4 +48,4 @@ def rehearse(
     with ws.report.task("Rehearsing the model"):
         probed = run_probe(ws, runner, workload, image.python, settings, timeout=LIMIT_SECONDS, only=names)
     probed.keep_log(log)
-    return Rehearsal(probed.checks, set(probed.found.modalities or []))
+    return Rehearsal(probed.checks, set(probed.found.modalities or []), probed.found.kv_cache or ())

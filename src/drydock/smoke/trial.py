@@ -78,7 +78,13 @@ class Trial:
             modalities |= _taken(frozenset(rehearsed.modalities), placement.serving)
             if not only and not self.failed:
                 self.checks += run_preflight(
-                    runner, image, placement, snapshot, force=self.options.force, here=not absent
+                    runner,
+                    image,
+                    placement,
+                    snapshot,
+                    force=self.options.force,
+                    here=not absent,
+                    kv_cache=rehearsed.kv_cache,
                 )
                 self.not_evidence = "the failure was foreseen, not seen" if self.failed else ""
         if only:

@@ -10,7 +10,7 @@ from drydock.fit.config import Config
 from drydock.fit.estimate import Checkpoint
 from drydock.fit.flags import Flags
 from drydock.fit.kv_cache import layer_kinds
-from drydock.hardware.devices import device_named
+from drydock.hardware.devices import device_named, device_reporting
 from drydock.weights.safetensors import Tensor
 from tests.support import checkpoints as made
 from tests.support.checkpoints import GEMMA4_31B, GPT_OSS_20B, LLAMA_8B, LLAMA_70B, QWEN3_32B
@@ -152,7 +152,7 @@ def test_a_nested_config_gets_the_defaults_that_it_leaves_out():
     rope = {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}
     result = fit({"model_type": "gemma3", "text_config": text | rope}, table={})
     assert result.figures()["kv_bytes_per_token"] == 34 * 4 * 256 * 2 * 2
-    assert result.figures()["max_model_len"] == 131072
+    assert result.estimate.longest == 131072
     # 29 sliding layers are managed in groups of the 5 full ones, which makes 30.
     assert result.estimate.cache.needs(16) == (5 * 16 + 30 * 32) * 4 * 256 * 2 * 2
 
@@ -242,3 +242,90 @@ def test_any_config_gives_an_answer_or_a_clear_error(changes):
     except InputError as error:
         found = {"error": error.message}
     assert "config.json" in found["error"] if "error" in found else found["max_model_len"] >= 0
+
+
+@pytest.mark.parametrize(
+    "quantization",
+    [
+        {"quant_method": "compressed-tensors", "kv_cache_scheme": {"num_bits": 8, "type": "float"}},
+        {"quant_method": "modelopt", "kv_cache_quant_algo": "FP8"},
+        {"producer": {"name": "modelopt"}, "quantization": {"kv_cache_quant_algo": "FP8"}},
+    ],
+)
+def test_a_kv_cache_type_that_the_checkpoint_declares(quantization):
+    def token_bytes(vllm, **flags):
+        config = LLAMA_8B | {"quantization_config": quantization}
+        return figures(config, vllm=vllm, table=made.tensors(LLAMA_8B), **flags)["kv_bytes_per_token"]
+
+    assert token_bytes("0.19.1") == token_bytes(None) == 65536
+    assert token_bytes("0.11.0") == token_bytes("0.19.1", kv_cache_dtype="bfloat16") == 131072
+
+
+HYBRID = QWEN3_32B | {
+    "model_type": "qwen3_next",
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 48,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+}
+
+
+def test_a_hybrid_needs_a_block_of_state_for_each_sequence():
+    def hybrid(vllm="0.20.0", **flags):
+        return fit(HYBRID, vllm=vllm, table=made.tensors(QWEN3_32B), max_model_len=8192, **flags)
+
+    refused = hybrid()
+    assert (refused.fits, problems(refused)) == (False, {"state": "likely"})
+    # A state of 1,634,304 bytes fills a block of 400 tokens, and a group has 16 layers.
+    blocks = int(refused.estimate.available // (400 * 4096 * 16))
+    assert f"about {blocks} Mamba" in refused.problems[0].text
+    flag, count = refused.suggestions[0].split()
+    assert flag == "--max-num-seqs"
+    assert hybrid(max_num_seqs=count).fits
+    assert hybrid(enforce_eager=True).fits
+    assert hybrid("0.19.1").fits
+
+
+def test_a_latent_rank_counts_only_where_vllm_caches_the_latent_vector():
+    config = {"model_type": "minicpm3", "num_hidden_layers": 62, "num_attention_heads": 40, "hidden_size": 2560}
+    config |= {"kv_lora_rank": 256, "qk_nope_head_dim": 64, "qk_rope_head_dim": 32}
+    assert figures(config, table={})["kv_bytes_per_token"] == 62 * 40 * 96 * 2 * 2
+    assert figures(config | {"model_type": "deepseek_v3"}, table={})["kv_bytes_per_token"] == 62 * 288 * 2
+
+
+def test_a_model_type_that_was_never_checked_is_named_unless_vllm_has_spoken():
+    config = LLAMA_8B | {"model_type": "novel"}
+    assert any("model type novel" in line for line in figures(config)["unknowns"])
+    assert not any("model type" in line for line in figures(LLAMA_8B)["unknowns"])
+
+    reported = [{"per_token": 512, "heads": 2, "window": 0, "state_bytes": 0}] * 10
+    flags = Flags.of({"tensor-parallel-size": 4}, {})
+    found = predict(Checkpoint(config, [], reported), flags, device_named("h100")).figures()
+    assert found["kv_bytes_per_token"] == 10 * 256 * 2
+    assert not any("model type" in line for line in found["unknowns"])
+
+
+def test_defaults_follow_the_release_and_the_device():
+    def batch(gpu, vllm):
+        found = fit(LLAMA_8B, gpu, vllm).estimate
+        return found.cache.in_flight // found.release.batches_in_flight
+
+    assert [figures(LLAMA_8B, vllm=vllm)["gpu_memory_utilization"] for vllm in ("0.19.1", "0.20.0")] == [0.9, 0.92]
+    assert figures(LLAMA_8B, vllm="0.20.0")["outside_torch_gib"] == 1.25
+    assert [batch("b200", "0.20.0"), batch("b200", "0.32.0"), batch("h200", "0.32.0")] == [8192, 16384, 8192]
+    assert [batch("v5e", None), batch("v6e", None)] == [512, 1024]
+
+
+@pytest.mark.parametrize(
+    ("product", "name"),
+    [
+        ("NVIDIA H100 NVL", "h100-nvl"),
+        ("NVIDIA H100 80GB HBM3", "h100-80gb"),
+        ("NVIDIA GH200 480GB", "gh200"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "rtx-pro-6000"),
+        ("NVIDIA GeForce RTX 4090", "rtx-4090"),
+        ("AMD Instinct MI325X", "mi325x"),
+    ],
+)
+def test_devices_by_their_drivers_name(product, name):
+    assert device_reporting(product) == device_named(name)

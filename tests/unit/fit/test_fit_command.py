@@ -142,6 +142,18 @@ def test_a_second_copy_of_the_weights_and_a_byte_order_mark(tmp_path):
     assert {tensor.name for tensor in read_folder(tmp_path).tensors} == set(tensors(LLAMA_8B))
 
 
+def test_a_folder_with_only_a_config_gives_the_kv_figures(drydock, tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    (folder / "config.json").write_text(json.dumps(LLAMA_8B))
+    found = drydock.json("fit", "--model", folder, *H100, "--max-model-len", "8192")
+    assert (found["kv_bytes_per_token"], found["kv_gib_per_request"]) == (131072, 1.0)
+    assert found["fits"] is found["weights_gib"] is found["kv_cache_gib"] is None
+    assert drydock.json("fit", "--model", folder, *H100, "--tp", "3", status=1)["fits"] is False
+
+    (folder / "hf_quant_config.json").write_text('{"quantization": {"kv_cache_quant_algo": "FP8"}}')
+    assert "at 65,536 bytes a token" in drydock("fit", "--model", folder, *H100).stdout
+
+
 def test_doctor_reports_the_rest_of_a_host_with_no_engine(drydock, tmp_path):
     found = drydock.json("doctor", status=3, env={"PATH": "", "HF_HOME": tmp_path, "HF_TOKEN": ""})
     statuses = {check["name"]: check["status"] for check in found["checks"]}

@@ -20,7 +20,7 @@ def rehearse(stack, config, **settings):
 
 
 def test_a_good_model_passes_every_stage(stack):
-    probed = rehearse(stack, SEES, flags=["--max-model-len", "64"])
+    probed = rehearse(stack, SEES, flags=["--max-model-len", "64", "--speculative-config", '{"method": "ngram"}'])
     assert [(check.name, check.status) for check in probed.checks] == [(name, "pass") for name in NAMES]
     assert probed.found.modalities == ["audio", "image"]
     expect(probed.checks[-2], "pass", "completion (", "chat (", "image (", "audio (")
@@ -32,6 +32,7 @@ def test_a_good_model_passes_every_stage(stack):
         ({}, {"flags": ["--max-modle-len", "1"]}, "model-flags", "unrecognized arguments: --max-modle-len"),
         ({}, {"flags": ["--gpu-memory-utilization", "85"]}, "model-flags", "at most 1"),
         ({"model_type": "novel"}, {}, "model-config", "does not know the model type novel"),
+        ({}, {"flags": ["--speculative-config", '{"method": "mtp"}']}, "model-config", "speculative method: 'mtp'"),
         ({"architectures": ["NovelForCausalLM"]}, {}, "model-architecture", "NovelForCausalLM"),
         ({"fake_fault": "mangles-spaces"}, {}, "model-tokenizer", "came back as"),
         ({}, {"flags": ["--chat-template", "{role}"]}, "model-chat-template", "drops the user's message"),
@@ -97,3 +98,26 @@ def test_building_fails_only_for_what_an_accelerator_would_not_cure(stack, modul
     model = stack.write("../model/config.json", "{}").parent
     (check,) = stack.probe("rehearsal", "model-build", model=str(model)).checks
     expect(check, status, words)
+
+
+def test_the_built_layers_say_what_they_cache(stack):
+    layers = """
+from types import SimpleNamespace as Fake
+
+def layer(reads=None, **spec):
+    return Fake(get_kv_cache_spec=lambda _: Fake(**spec), kv_sharing_target_layer_name=reads)
+
+half = Fake(itemsize=2)
+VllmConfig.compilation_config.static_forward_context.update(
+    sliding=layer(page_size_bytes=65536, block_size=16, dtype=half, num_kv_heads=8, sliding_window=512),
+    shared=layer(reads="sliding"),
+    experts=Fake(),
+    mamba=layer(shapes=[(3, 10), (4, 5)], dtypes=[half, Fake(itemsize=4)]),
+)
+"""
+    stack.write("vllm/config.py", (stack.site / "vllm/config.py").read_text() + layers)
+    model = stack.write("../model/config.json", "{}").parent
+    assert stack.probe("rehearsal", "model-build", model=str(model)).found.kv_cache == [
+        {"per_token": 2048, "heads": 8, "window": 512, "state_bytes": 0},
+        {"per_token": 0, "heads": 0, "window": 0, "state_bytes": 140},
+    ]

@@ -76,7 +76,8 @@ def fit(
 def _report(figures: dict[str, Any]) -> list[object]:
     from drydock.cli.terminal import table
 
-    verdict = "Fits" if figures["fits"] else "Does not fit"
+    verdict = {True: "Fits", False: "Does not fit", None: "May fit"}[figures["fits"]]
+    cost = f"{figures['kv_bytes_per_token']:,} bytes a token"
     rows = [
         (f"budget ({figures['gpu_memory_utilization']:g} of its memory)", figures["budget_gib"]),
         (f"weights (served as {figures['dtype']})", figures["weights_gib"]),
@@ -87,9 +88,11 @@ def _report(figures: dict[str, Any]) -> list[object]:
     lines: list[object] = [
         f"{verdict} on {figures['gpus']} x {figures['gpu']} with a context of {figures['context']:,} tokens.",
         "",
-        table(("each GPU", "   GiB"), [(label, f"{size:6.2f}") for label, size in rows]),
+        table(("each GPU", "   GiB"), [(label, "     ?" if size is None else f"{size:6.2f}") for label, size in rows]),
         "",
-        f"Longest context: {figures['max_model_len']:,} tokens, at {figures['kv_bytes_per_token']:,} bytes a token.",
+        f"One request needs {figures['kv_gib_per_request']:.2f} GiB of KV cache, at {cost}."
+        if figures["max_model_len"] is None
+        else f"Longest context: {figures['max_model_len']:,} tokens, at {cost}.",
     ]
     if figures["fits"] and figures["concurrent_requests"]:
         lines.append(f"Requests of {figures['context']:,} tokens held at once: {figures['concurrent_requests']:,}")

@@ -1,5 +1,9 @@
 from contextlib import nullcontext
 from types import SimpleNamespace
 
-VllmConfig = DeviceConfig = SimpleNamespace
+DeviceConfig = ParallelConfig = SimpleNamespace
 set_current_vllm_config = nullcontext
+
+
+class VllmConfig(SimpleNamespace):
+    compilation_config = SimpleNamespace(static_forward_context={})

@@ -15,6 +15,10 @@ class AsyncEngineArgs:
     def from_cli_args(cls, flags):
         return cls(flags)
 
+    def create_speculative_config(self, model_config, parallel_config):
+        if (method := self.flags.speculative_config["method"]) != "ngram":
+            raise NotImplementedError(f"Unsupported speculative method: '{method}'")
+
     def create_model_config(self):
         config = json.loads((model_folder(self.flags.model) / "config.json").read_text())
         kind, task = config.get("model_type", "llama"), config.get("fake_task", "generate")

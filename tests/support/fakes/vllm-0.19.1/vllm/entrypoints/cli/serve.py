@@ -17,6 +17,7 @@ class ServeSubcommand:
         parser.add_argument("--served-model-name", nargs="+")
         parser.add_argument("--gpu-memory-utilization", type=float, default=0.9)
         parser.add_argument("--limit-mm-per-prompt", type=json.loads, default={})
+        parser.add_argument("--speculative-config", type=json.loads)
 
     def validate(self, flags):
         if not 0 < flags.gpu_memory_utilization <= 1:
