@@ -14,9 +14,8 @@ TARGET = "cuda129-h100"
 
 def test_it_is_checked_and_vllm_finds_deep_gemm(real):
     checks = smoke(real(TARGET), TARGET, "--model", "smolvlm")
-    print(*(f"{check.name} {check.status}: {check.detail}" for check in checks.values()), sep="\n")
     assert having(checks, "warn") <= {"kernels"}
-    assert having(checks, "pass") >= {"pins", "dependencies", "extensions", "flashinfer-jit", "model-render", "plugins"}
+    assert having(checks, "pass") >= {"pins", "dependencies", "extensions", "flashinfer-jit", "model-build", "plugins"}
     expect(checks["nvcc"], "pass", "9.0a")
     expect(checks["deep-gemm"], "pass", "deep_gemm imports, and vLLM finds all 11 functions")
 
