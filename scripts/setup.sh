@@ -52,17 +52,30 @@ need_python() {
 
 PODMAN="podman:podman runc uidmap:podman runc"
 
-# Debian's package starts a registry on every interface when it is installed, so it is only unpacked.
+# Debian's packages of servers listen on every interface once they are installed, so they are only unpacked.
+unpack_debs() {
+    local into=$1 work deb
+    shift
+    work=$(mktemp -d)
+    mkdir -p "$work/lists/partial" "$into"
+    local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
+    (cd "$work" && "${apt[@]}" update && "${apt[@]}" download "$@") >&2
+    for deb in "$work"/*.deb; do dpkg-deb -x "$deb" "$into"; done
+    rm -rf "$work"
+}
+
+need_sshd() {
+    need_programs "ssh-keygen:openssh-client:openssh"
+    [ -x /usr/sbin/sshd ] || [ -x .tools/sshd/usr/sbin/sshd ] || unpack_debs .tools/sshd openssh-server libwrap0 libnsl2
+}
+
 need_registry() {
     command -v docker-registry >/dev/null || command -v registry >/dev/null && return 0
     command -v apt-get >/dev/null || { need_programs "registry::docker-distribution"; return; }
-    local work
-    work=$(mktemp -d)
-    mkdir -p "$work/lists/partial" .tools/bin
-    local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
-    (cd "$work" && "${apt[@]}" update && "${apt[@]}" download docker-registry && dpkg-deb -x docker-registry_*.deb .) >&2
-    mv "$work/usr/bin/docker-registry" .tools/bin/
-    rm -rf "$work"
+    unpack_debs .tools/registry docker-registry
+    mkdir -p .tools/bin
+    mv .tools/registry/usr/bin/docker-registry .tools/bin/
+    rm -r .tools/registry
 }
 
 # An engine, a registry and, where the distribution has it, the tool that bootstraps a base.

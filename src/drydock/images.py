@@ -160,13 +160,22 @@ def _pull(ws: Workspace, name: str) -> tuple[str, str, str]:
     if engine.remote:
         pinned = references.parse(name).repository.at(image.digest)
         if engine.reads_zstd or not any(layer.media_type.endswith("zstd") for layer in image.layers):
-            with ws.report.task(f"{engine.name} is pulling {name}"):
-                engine.pull(pinned)
+            _pull_there(ws, pinned)
             return str(pinned), image.digest, str(pinned)
         ws.report.warn(f"Docker {engine.version} can't pull zstd layers, so the image goes by way of this host.")
         pull_image(ws.store, str(pinned), engine.platform, ws.settings, ws.report)
     reference = load(ws, image, f"{NAMESPACE}-pulled:{oci.short(image.digest)}")
     return reference, image.digest, f"{references.parse(name).repository}@{image.digest}"
+
+
+def _pull_there(ws: Workspace, pinned: references.Digest) -> None:
+    repository = pinned.repository
+    try:
+        with ws.report.task(f"{ws.engine.name} is pulling {pinned}"):
+            ws.engine.pull(pinned, plain_http=repository.loopback or repository.host in ws.settings.plain_http)
+    except HostError as error:
+        fix = f"This host can read the image. The engine's host must reach {repository.host} too, and trust it."
+        raise HostError(error.message, fix) from None
 
 
 def _near(ws: Workspace, name: str) -> str:

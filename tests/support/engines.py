@@ -14,7 +14,7 @@ from pathlib import Path
 import trustme
 
 from scripts import services
-from tests.support import ROOT
+from tests.support import ROOT, TOOLS
 from tests.support.cli import Drydock
 
 USER = f"drydock-test-{os.getpid()}"  # Another checkout may be running these tests too.
@@ -78,6 +78,32 @@ def docker(hidden=None):
             services.wait_until(answers, "dockerd")
             copy_base(["docker", "load"], env)
             yield env, env | over_tls
+
+
+@contextmanager
+def over_ssh(env):
+    """An sshd on loopback in front of the Docker of `env`. Yields the environment of a user who has its key."""
+    unpacked = Path("/") if Path("/usr/sbin/sshd").exists() else TOOLS.parent / "sshd"
+    with short_folder() as folder:
+        (keys := folder / "home/.ssh").mkdir(parents=True)
+        for key in (folder / "host", keys / "id_ed25519"):
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+        port = services.free_port()
+        (keys / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+        (keys / "config").write_text(f"Host gpu\n  HostName 127.0.0.1\n  Port {port}\n  User root\n")
+        settings = [f"ListenAddress 127.0.0.1:{port}", f"HostKey {folder}/host", "PidFile none", "StrictModes no"]
+        settings += [f"AuthorizedKeysFile {keys}/id_ed25519.pub", "PasswordAuthentication no"]
+        settings += [f"ForceCommand /usr/bin/docker --host={env['DOCKER_HOST']} system dial-stdio"]
+        (folder / "config").write_text("\n".join(settings) + "\n")
+        # The account and the folder that sshd insists on exist only in its own mount namespace.
+        (folder / "passwd").write_text(f"root:*:0:0::{folder}:/bin/sh\nsshd:*:65533:65533::/run/sshd:/bin/false\n")
+        script = 'mount --bind "$0" /etc/passwd && mount -t tmpfs tmpfs /run && mkdir /run/sshd && exec "$@"'
+        argv = ["unshare", "--mount", "--propagation=slave", "sh", "-c", script, folder / "passwd"]
+        argv += [unpacked / "usr/sbin/sshd", "-De", "-f", folder / "config"]
+        libraries = {"LD_LIBRARY_PATH": ":".join(map(str, unpacked.glob("usr/lib/*-linux-gnu")))}
+        with services.daemon(argv, folder / "log", env=os.environ | libraries):
+            services.wait_until(lambda: services.listening(port), "sshd")
+            yield env | {"DOCKER_HOST": "ssh://gpu", "HOME": str(folder / "home")}
 
 
 @contextmanager

@@ -90,11 +90,12 @@ class Gateway:
 
 
 @contextmanager
-def gateway(upstream):
+def gateway(upstream, tls=None):
     proxy = Gateway(upstream)
     with ThreadingHTTPServer(("127.0.0.1", 0), Exchange) as server:
         server.gateway, proxy.host = proxy, f"127.0.0.1:{server.server_port}"
         server.socket.listen(128)
+        server.socket = tls.wrap_socket(server.socket, server_side=True) if tls else server.socket
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield proxy

@@ -92,6 +92,17 @@ class EngineContract(RunnerContract):
     def image(self, runner):
         return runner.open_image("tiny")
 
+    def test_a_named_container_outlives_its_block(self, runner, image):
+        name = f"drydock-test-{os.getpid()}"
+        with runner.start(python(image, "import time; time.sleep(600)", name=name)):
+            pass
+        container = runner.ws.engine.container(name)
+        try:
+            assert container.state()["Running"]
+        finally:
+            container.remove()
+        assert not runner.ws.engine.find_container(name)
+
     def test_what_a_build_writes_comes_back(self, ws, image, tmp_path):
         (out := tmp_path / "out").mkdir()
         (out / "given").write_text("given\n")

@@ -20,6 +20,7 @@ from drydock.oci.cosign import BUNDLE, IMAGE_SIGNATURE, Signer, Trust
 from drydock.oci.reference import Digest, Reference
 from drydock.oci.registry import Manifest, RefusedError, Remote, referrers
 from drydock.project.build_info import BuildInfo
+from drydock.project.carried import CarriedRecipe
 from drydock.project.evidence import SmokeResult
 from drydock.project.release_record import StoredRecord
 from drydock.util import files
@@ -45,6 +46,11 @@ def _smoke(data: Any) -> tuple[str, SmokeResult]:
     return result.digest, result
 
 
+def _recipe(data: Any) -> tuple[str, CarriedRecipe]:
+    carried = files.parse(CarriedRecipe, data, "recipe")
+    return carried.digest, carried
+
+
 def _record(data: Any) -> tuple[str, StoredRecord]:
     record = files.parse(StoredRecord, data, "release record")
     return record.digest, record
@@ -68,6 +74,7 @@ BUILD_INFO = Kind("build-info", "application/vnd.drydock.build-info.v1+json", _b
 PROVENANCE = Kind("provenance", "application/vnd.in-toto.provenance+json", _provenance)
 SBOM = Kind("sbom", "application/vnd.cyclonedx+json", _sbom)
 SMOKE = Kind("smoke", "application/vnd.in-toto.test-result+json", _smoke)
+RECIPE = Kind("recipe", "application/vnd.drydock.recipe.v1+json", _recipe)
 RUNTIME = Kind("runtime", "application/vnd.drydock.runtime.v1+json", _runtime)
 RELEASE = Kind("release", "application/vnd.drydock.release.v1+json", _record)
 

@@ -72,7 +72,9 @@ def describe(bump: BumpOutput, smoke: SmokeResult | None) -> str:
     lines += [*_table("Package", bump.packages), "", "</details>", ""]
     if smoke:
         lines += [
-            reports.markdown(smoke, f"drydock build --target {bump.target} && drydock smoke --image {bump.target}")
+            reports.markdown(
+                reports.Report.of(smoke, f"drydock build --target {bump.target} && drydock smoke --image {bump.target}")
+            )
         ]
     else:
         lines += [

@@ -127,7 +127,7 @@ class Engine(ABC):
         """The command that made each layer."""
 
     @abstractmethod
-    def pull(self, reference: Digest) -> None:
+    def pull(self, reference: Digest, *, plain_http: bool) -> None:
         """Have the engine fetch an image itself, with this user's credentials."""
 
     @abstractmethod

@@ -116,7 +116,8 @@ class Docker(Engine):
         with _api() as api:
             return [step["CreatedBy"] for step in api.history(reference)]
 
-    def pull(self, reference: Digest) -> None:
+    def pull(self, reference: Digest, *, plain_http: bool) -> None:
+        """Only the daemon's own settings can allow plain HTTP."""
         login = None
         if found := find_credentials(reference.repository):
             password = {"username": found.username, "password": found.secret}

@@ -55,8 +55,8 @@ class Podman(Engine):
     def history(self, reference: str) -> list[str]:
         return [step.get("created_by", "") for step in (self._image_record(reference) or {}).get("History") or []]
 
-    def pull(self, reference: Digest) -> None:
-        self.call("pull", "--quiet", "--", str(reference), timeout=SLOW)
+    def pull(self, reference: Digest, *, plain_http: bool) -> None:
+        self.call("pull", "--quiet", *["--tls-verify=false"] * plain_http, "--", str(reference), timeout=SLOW)
 
     def loading(self) -> AbstractContextManager[IO[bytes]]:
         return piped([self.program, "load", "--quiet"], "stdin")

@@ -9,8 +9,10 @@ import re
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
+
+API_KEY = "VLLM_API_KEY"
 
 _NOT_OFFERED = re.compile(r'"detail":\s*"Not Found"|does not support .* API')
 
@@ -58,28 +60,34 @@ class Client:
         body = text.encode() + wav + f"\r\n--{mark}--\r\n".encode()
         return _parse("".join(self._lines("POST", path, body, f"multipart/form-data; boundary={mark}")), path)
 
+    @contextmanager
+    def send(
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str]
+    ) -> Iterator[http.client.HTTPResponse]:
+        # http.client, unlike urllib, never takes a proxy from the image's environment.
+        with closing(http.client.HTTPConnection(self.host, self.port, timeout=self.seconds)) as connection:
+            connection.request(method, path, body, headers)
+            yield connection.getresponse()
+
     def _lines(
         self, method: str, path: str, body: bytes | None = None, kind: str = "application/json"
     ) -> Iterator[str]:
         headers = {"Content-Type": kind}
-        if key := os.environ.get("VLLM_API_KEY"):
+        if key := os.environ.get(API_KEY, "").strip():
             headers["Authorization"] = f"Bearer {key}"
         deadline = time.monotonic() + self.seconds
-        # http.client, unlike urllib, never takes a proxy from the image's environment.
-        with closing(http.client.HTTPConnection(self.host, self.port, timeout=self.seconds)) as connection:
-            try:
-                connection.request(method, path, body, headers)
-                response = connection.getresponse()
+        try:
+            with self.send(method, path, body, headers) as response:
                 if response.status != http.client.OK:
                     raise _refusal(path, response.status, response.read(4096).decode(errors="replace"))
                 for line in response:
                     if time.monotonic() > deadline:
                         raise TimeoutError
                     yield line.decode(errors="replace")
-            except (OSError, http.client.HTTPException) as error:
-                if time.monotonic() >= deadline:
-                    raise StalledError(f"{path} did not finish in {self.seconds:.0f} s") from None
-                raise RequestError(f"{path}: the connection failed: {error}") from None
+        except (OSError, http.client.HTTPException) as error:
+            if time.monotonic() >= deadline:
+                raise StalledError(f"{path} did not finish in {self.seconds:.0f} s") from None
+            raise RequestError(f"{path}: the connection failed: {getattr(error, 'reason', None) or error}") from None
 
 
 def _refusal(path: str, status: int, body: str) -> RequestError:

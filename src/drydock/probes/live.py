@@ -30,7 +30,10 @@ class Request(NamedTuple):
 
 
 def plan(settings: LiveSettings) -> list[Step]:
-    client = Client(settings.port, settings.request_seconds, settings.host)
+    return steps(Client(settings.port, settings.request_seconds, settings.host), settings)
+
+
+def steps(client: Client, settings: LiveSettings) -> list[Step]:
     ask = Asker(client, settings.model, settings.apis)
     cases: dict[str, Case] = {}
     if "completion" in ask.apis:

@@ -20,11 +20,15 @@ _GOES_WITH = {"chat": "completion", "rerank": "classify"}
 
 def plan(settings: ReadySettings) -> list[Step]:
     client = Client(settings.port, settings.request_seconds, settings.host)
+    health = Step("health", partial(_health, settings), settings.ready_seconds + 60)
+    return [health, *first_requests(client, settings.model)]
+
+
+def first_requests(client: Client, model: str) -> list[Step]:
     limit = 4 * client.seconds + 60
     return [
-        Step("health", partial(_health, settings), settings.ready_seconds + 60),
-        Step("model-list", partial(_listed, client, settings.model), limit, after=("health",)),
-        Step("first-request", partial(_offered, client, settings.model), limit, after=("health", "model-list")),
+        Step("model-list", partial(_listed, client, model), limit, after=("health",)),
+        Step("first-request", partial(_offered, client, model), limit, after=("health", "model-list")),
     ]
 
 

@@ -1,14 +1,14 @@
 """What a build's release will need, fixed when it is built so that `promote` needs no project."""
 
-from typing import Any
+from typing import Any, get_args
 
 from drydock.errors import InputError, suggest
 from drydock.hardware.devices import devices
-from drydock.project.build_info import ANY_DEVICE, channel_name
+from drydock.project.build_info import ANY_DEVICE, BuildInfo, channel_name
 from drydock.project.folder import ModelChoice, Project
 from drydock.project.recipe import Recipe
 from drydock.project.target import Target
-from drydock.schema import fingerprint
+from drydock.schema import Family, fingerprint
 
 
 def release_requirements(project: Project, target: Target, baked: ModelChoice | None) -> dict[str, Any]:
@@ -34,9 +34,20 @@ def release_requirements(project: Project, target: Target, baked: ModelChoice | 
     }
 
 
+def is_required(recipe: Recipe, build: BuildInfo) -> bool:
+    """Whether it serves and asks what the build requires under its name. Its limits may differ."""
+    recorded = build.recipe_identities.get(recipe.name)
+    return recipe.sha256 == build.recipes.get(recipe.name) or any(
+        _identities(recipe, family) == recorded for family in get_args(Family)
+    )
+
+
 def identities(recipe: Recipe, target: Target) -> dict[str, str]:
     """A recipe's identity on each device that it has a table for, and on any other."""
-    family = target.accelerator
+    return _identities(recipe, target.accelerator)
+
+
+def _identities(recipe: Recipe, family: Family) -> dict[str, str]:
     tables = [name for name in recipe.hardware if name in devices() and devices()[name].family == family]
     return {ANY_DEVICE: recipe.identity(recipe.serving(family))} | {
         name: recipe.identity(recipe.serving(family, name)) for name in tables

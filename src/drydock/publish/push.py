@@ -19,6 +19,7 @@ from drydock.project.build_info import BuildInfo
 from drydock.project.evidence import SmokeResult
 from drydock.publish import gate
 from drydock.publish.locate import repository_from
+from drydock.publish.recipes import attach_recipes
 from drydock.publish.safeguards import other_owner
 from drydock.runtime.runtime_cache import push_stage
 from drydock.workspace import Workspace
@@ -60,7 +61,7 @@ def push(
     with Remote(repository, ws.settings, ws.report, write=True) as remote:
         tags.unclaimed(remote, fixed, build.digest, fix)
         published = Published(remote, upload_image(ws.store, stored, remote))
-        _attach_evidence(published, build, signer)
+        _attach_evidence(ws, published, build, signer)
         # Asked again, since the upload may have taken long.
         for tag in tags.unclaimed(remote, fixed, build.digest, fix):
             remote.put_manifest(published.manifest, tag)
@@ -123,11 +124,12 @@ def _require_smoke(
     raise CheckError("\n".join(lines), f"Fix that, and run `drydock smoke --image {image}` again.")
 
 
-def _attach_evidence(published: Published, build: BuildInfo, signer: Signer | None) -> None:
+def _attach_evidence(ws: Workspace, published: Published, build: BuildInfo, signer: Signer | None) -> None:
     with published.batch():
         _attach_results(published, build.smoke, signer)
         published.attach(documents.PROVENANCE, statements.provenance(build), signer, build.built_at)
         published.attach(documents.SBOM, sbom(build), signer, build.built_at)
+        attach_recipes(ws.project, published, build, signer)
         bare = build.model_copy(update={"smoke": [], "pushed": []})
         published.attach(documents.BUILD_INFO, bare.model_dump(mode="json"), signer, build.built_at)
 

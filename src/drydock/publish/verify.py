@@ -192,7 +192,7 @@ def _signature(published: Published, trust: Trust | None) -> Check:
         return Check(name="signature", status="fail", detail=f"the image is not signed by {trust}", fix=fix)
     kinds: list[Kind[Any]] = [attachments.BUILD_INFO, attachments.PROVENANCE, attachments.SBOM, attachments.SMOKE]
     unsigned = []
-    for kind in kinds:
+    for kind in [*kinds, attachments.RECIPE]:
         documents = published.documents(kind)
         if {found.content for found in documents} - {found.content for found in documents if found.bundle}:
             unsigned.append(kind.name)

@@ -5,14 +5,13 @@ import os
 from dataclasses import dataclass, field, replace
 
 from drydock.errors import InputError
+from drydock.probes.client import API_KEY
 from drydock.project.build_info import BuildInfo
 from drydock.project.folder import ModelChoice
 from drydock.publish.gate import open_failures
 from drydock.serving.launch import LOOPBACK, PORT, Address, Launch
 from drydock.serving.model import ServedModel
 from drydock.workspace import Workspace
-
-API_KEY = "VLLM_API_KEY"
 
 
 @dataclass(frozen=True)

@@ -26,38 +26,11 @@ _EVERY_INTERFACE = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 @dataclass(frozen=True)
-class Server:
+class Logged:
+    """A server's container, and the folder for its log."""
+
     container: Container
-    python: str
-    address: Address
-    """Where it listens, as seen from inside its container."""
-    model: str
-    limits: Limits
     logs: Path
-    started_at: float
-
-    @property
-    def settings(self) -> ServerSettings:
-        host = _EVERY_INTERFACE.get(self.address.host, self.address.host)
-        limits = self.limits
-        return ServerSettings(host, self.address.port, self.model, limits.ready_seconds, limits.request_seconds)
-
-    def await_ready(self, only: Sequence[str] = ()) -> Probed:
-        """Ends as soon as the server does, since the probe that waits is in the server's container."""
-        waited = time.monotonic() - self.started_at
-        seconds = self.limits.ready_seconds + 8 * self.limits.request_seconds
-        probed = self.probe(ReadySettings(**vars(self.settings)), seconds, only)
-        health = probed.checks[0]
-        if not probed.started:
-            return replace(probed, checks=[health.model_copy(update={"name": "health"})])
-        timing = Findings(ready_seconds=waited + health.seconds if health.status == "pass" else None)
-        return replace(probed, found=probed.found | timing)
-
-    def probe(self, settings: ServerSettings, seconds: float, only: Sequence[str] = ()) -> Probed:
-        probed = exec_probe(self.container, self.python, settings, timeout=seconds + 300, only=only)
-        append_log(self.logs / ENGINE_LOG, probed.log)
-        blame_the_host(probed.checks)
-        return probed
 
     def running(self) -> bool:
         return bool(self.container.state()["Running"])
@@ -95,13 +68,46 @@ class Server:
             return file.read().decode(errors="replace").strip().splitlines()[-5:]
 
 
+@dataclass(frozen=True)
+class Server(Logged):
+    python: str
+    address: Address
+    """Where it listens, as seen from inside its container."""
+    model: str
+    limits: Limits
+    started_at: float
+
+    @property
+    def settings(self) -> ServerSettings:
+        host = _EVERY_INTERFACE.get(self.address.host, self.address.host)
+        limits = self.limits
+        return ServerSettings(host, self.address.port, self.model, limits.ready_seconds, limits.request_seconds)
+
+    def await_ready(self, only: Sequence[str] = ()) -> Probed:
+        """Ends as soon as the server does, since the probe that waits is in the server's container."""
+        waited = time.monotonic() - self.started_at
+        seconds = self.limits.ready_seconds + 8 * self.limits.request_seconds
+        probed = self.probe(ReadySettings(**vars(self.settings)), seconds, only)
+        health = probed.checks[0]
+        if not probed.started:
+            return replace(probed, checks=[health.model_copy(update={"name": "health"})])
+        timing = Findings(ready_seconds=waited + health.seconds if health.status == "pass" else None)
+        return replace(probed, found=probed.found | timing)
+
+    def probe(self, settings: ServerSettings, seconds: float, only: Sequence[str] = ()) -> Probed:
+        probed = exec_probe(self.container, self.python, settings, timeout=seconds + 300, only=only)
+        append_log(self.logs / ENGINE_LOG, probed.log)
+        blame_the_host(probed.checks)
+        return probed
+
+
 @contextmanager
 def start_server(
     ws: Workspace, runner: Runner, launch: Launch, *, python: str, model: str, limits: Limits, logs: Path
 ) -> Iterator[Server]:
-    """However the block ends, the log is kept and the container goes."""
+    """However the block ends, the log is kept. The container goes, unless it has a name and all went well."""
     with supplied(ws) as probes, runner.start(replace(launch, supplies=[*launch.supplies, probes])) as container:
-        server = Server(container, python, launch.listens_on, model, limits, logs, time.monotonic())
+        server = Server(container, logs, python, launch.listens_on, model, limits, time.monotonic())
         try:
             yield server
         finally:

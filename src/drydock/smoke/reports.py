@@ -1,11 +1,15 @@
 """A smoke result as JUnit XML and as Markdown. What a server said stays text in both."""
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 from xml.etree import ElementTree
 
 from drydock import oci
 from drydock.compare.text import markdown as comparison_markdown
-from drydock.project.evidence import SmokeResult
+from drydock.probes.messages import Findings
+from drydock.project.evidence import Check, Level, SmokeResult
 from drydock.project.measurements import Comparison
 from drydock.util.markdown import escaped
 
@@ -18,56 +22,85 @@ METRICS = {
 }
 
 
-def subject_of(result: SmokeResult) -> str:
-    name = f"{result.target or 'image'} {oci.short(result.digest)}"
-    model = f" with {result.model.recipe}" if result.model else ""
-    return name + model + (f" on {result.hardware}" if result.hardware else "")
+def metrics(found: Findings) -> dict[str, float]:
+    return {name: round(value, 3) for name, value in found.known().items() if name in METRICS}
 
 
-def metrics_of(result: SmokeResult) -> str:
-    return ", ".join(form.format(result.metrics[key]) for key, form in METRICS.items() if key in result.metrics)
+@dataclass(frozen=True)
+class Report:
+    """A run as it is shown, whether of an image or of a server's URL."""
+
+    subject: str
+    group: str
+    """The same from build to build, so that a CI server can follow one check."""
+    level: Level
+    checks: Sequence[Check]
+    metrics: Mapping[str, float]
+    reproduce: str
+    digest: str | None = None
+    comparison: Comparison | None = None
+
+    @classmethod
+    def of(cls, result: SmokeResult, reproduce: str, comparison: Comparison | None = None) -> Self:
+        name, recipes = result.target or "image", [result.model.recipe] if result.model else []
+        subject = " with ".join([f"{name} {oci.short(result.digest)}", *recipes])
+        subject += f" on {result.hardware}" if result.hardware else ""
+        group = ".".join(["smoke", name, *recipes])
+        return cls(subject, group, result.level, result.checks, result.metrics, reproduce, result.digest, comparison)
+
+    @property
+    def figures(self) -> str:
+        return ", ".join(form.format(self.metrics[key]) for key, form in METRICS.items() if key in self.metrics)
 
 
-def junit(result: SmokeResult, reproduce: str) -> str:
-    statuses = [check.status for check in result.checks]
-    counts = {
-        "tests": str(len(statuses)),
-        "failures": str(statuses.count("fail")),
-        "errors": "0",
-        "skipped": str(statuses.count("skip")),
-        "time": f"{sum(check.seconds for check in result.checks):.3f}",
-    }
-    suites = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(suites, "testsuite", counts, name=subject_of(result))
-    properties = ElementTree.SubElement(suite, "properties")
-    for name, value in {"digest": result.digest, "level": result.level, **result.metrics}.items():
-        ElementTree.SubElement(properties, "property", name=name, value=str(value))
-    # With no digest in it, a CI server can follow one check from build to build.
-    group = ".".join(["smoke", result.target or "image", *([result.model.recipe] if result.model else [])])
-    for check in result.checks:
-        case = ElementTree.SubElement(suite, "testcase", classname=group, name=check.name, time=f"{check.seconds:.3f}")
-        text = "\n".join(filter(None, [check.detail, check.fix]))
-        if check.status == "fail":
-            failure = ElementTree.SubElement(case, "failure", message=check.detail.partition("\n")[0])
-            failure.text = f"{text}\nReproduce: {reproduce}"
-        elif check.status == "skip":
-            ElementTree.SubElement(case, "skipped", message=text)
-        else:
-            ElementTree.SubElement(case, "system-out").text = f"{check.status}: {text}"
+def junit(reports: Sequence[Report]) -> str:
+    suites = ElementTree.Element("testsuites", _counts([check for report in reports for check in report.checks]))
+    suites.extend([_suite(report) for report in reports])
     ElementTree.indent(suites)
     document = ElementTree.tostring(suites, encoding="unicode")
     return '<?xml version="1.0" encoding="utf-8"?>\n' + _NOT_XML.sub("\ufffd", document) + "\n"
 
 
-def markdown(result: SmokeResult, reproduce: str, comparison: Comparison | None = None) -> str:
-    lines = [f"### Smoke: {escaped(subject_of(result))} is `{result.level}`", "", f"`{result.digest}`", ""]
-    if metrics := metrics_of(result):
-        lines += [metrics, ""]
-    lines += [*comparison_markdown(comparison), ""] if comparison else []
+def _counts(checks: Sequence[Check]) -> dict[str, str]:
+    statuses = [check.status for check in checks]
+    return {
+        "tests": str(len(statuses)),
+        "failures": str(statuses.count("fail")),
+        "errors": "0",
+        "skipped": str(statuses.count("skip")),
+        "time": f"{sum(check.seconds for check in checks):.3f}",
+    }
+
+
+def _suite(report: Report) -> ElementTree.Element:
+    suite = ElementTree.Element("testsuite", _counts(report.checks), name=report.subject)
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, value in {"digest": report.digest, "level": report.level, **report.metrics}.items():
+        if value is not None:
+            ElementTree.SubElement(properties, "property", name=name, value=str(value))
+    for check in report.checks:
+        seconds = f"{check.seconds:.3f}"
+        case = ElementTree.SubElement(suite, "testcase", classname=report.group, name=check.name, time=seconds)
+        text = "\n".join(filter(None, [check.detail, check.fix]))
+        if check.status == "fail":
+            failure = ElementTree.SubElement(case, "failure", message=check.detail.partition("\n")[0])
+            failure.text = f"{text}\nReproduce: {report.reproduce}"
+        elif check.status == "skip":
+            ElementTree.SubElement(case, "skipped", message=text)
+        else:
+            ElementTree.SubElement(case, "system-out").text = f"{check.status}: {text}"
+    return suite
+
+
+def markdown(report: Report) -> str:
+    lines = [f"### Smoke: {escaped(report.subject)} is `{report.level}`", ""]
+    lines += [f"`{report.digest}`", ""] if report.digest else []
+    lines += [report.figures, ""] if report.figures else []
+    lines += [*comparison_markdown(report.comparison), ""] if report.comparison else []
     lines += ["| Check | Status | Detail |", "|---|---|---|"]
-    for check in sorted(result.checks, key=lambda check: check.status != "fail"):
+    for check in sorted(report.checks, key=lambda check: check.status != "fail"):
         detail = "\n".join(filter(None, [check.detail, check.fix]))
         lines.append(f"| {escaped(check.name)} | {_MARKS[check.status]} | {escaped(detail)} |")
-    if result.level == "failed":
-        lines += ["", "Reproduce it with:", "", *(f"    {line}" for line in reproduce.splitlines())]
+    if report.level == "failed":
+        lines += ["", "Reproduce it with:", "", *(f"    {line}" for line in report.reproduce.splitlines())]
     return "\n".join(lines) + "\n\n"

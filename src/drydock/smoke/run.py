@@ -2,17 +2,20 @@
 
 import shlex
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from drydock import build_records
 from drydock.attachments.signing import signer_from
 from drydock.errors import DrydockError, HostError, InputError, suggest
 from drydock.images import RunnableImage
+from drydock.project.build_info import BAKED_MODEL_ENV
 from drydock.project.evidence import SmokeResult
 from drydock.project.extra_flags import parse_flags
 from drydock.project.measurements import Comparison
 from drydock.publish.locate import published_copies
 from drydock.publish.push import attach_smoke
+from drydock.serving.carried import check_model, choose_model, required_recipes
 from drydock.serving.image_under_test import examine
 from drydock.serving.placement import parse_gpus
 from drydock.serving.runners import Runner
@@ -49,14 +52,41 @@ class SmokeRun:
 
 
 def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | None = None) -> SmokeRun:
-    """A fault of the environment raises `HostError`, and leaves no result."""
+    """One run. A fault of the environment raises `HostError`, and leaves no result."""
+    runner = runner or choose_runner(ws)
+    image, copies = _open(ws, name, options, runner)
+    return _run(ws, runner, image, copies, options)
+
+
+def run_required(ws: Workspace, name: str, options: SmokeOptions, runner: Runner) -> dict[str, SmokeRun | DrydockError]:
+    """A run for each recipe that a pushed image needs, by name. Any other image gets one run, under no name."""
+    image, copies = _open(ws, name, options, runner)
+    if BAKED_MODEL_ENV in image.env or not (required := required_recipes(ws, image)):
+        return {"": _run(ws, runner, image, copies, options)}
+    ws.report.info(f"Its release needs {', '.join(required)}.")
+
+    def attempt(recipe: str) -> SmokeRun | DrydockError:
+        logs = options.logs / recipe if options.logs and len(required) > 1 else options.logs
+        try:
+            return _run(required[recipe], runner, image, copies, replace(options, model=recipe, logs=logs))
+        except DrydockError as error:
+            return error  # A gated model must not cost the others their evidence.
+
+    return dict(zip(required, runner.each([partial(attempt, recipe) for recipe in required]), strict=True))
+
+
+def _open(ws: Workspace, name: str, options: SmokeOptions, runner: Runner) -> tuple[RunnableImage, list[str]]:
+    """The image, and its copies that get the results."""
     _validate(ws, name, options)
-    choice = ws.project.model(options.model) if options.model else None
+    check_model(ws, name, options.model)
     if options.target:
         ws.project.target(options.target)
-    runner = runner or choose_runner(ws)
     image = runner.open_image(name)
-    copies = published_copies(ws, name, image) if options.attach else []
+    return image, published_copies(ws, name, image) if options.attach else []
+
+
+def _run(ws: Workspace, runner: Runner, image: RunnableImage, copies: list[str], options: SmokeOptions) -> SmokeRun:
+    ws, choice = choose_model(ws, image, options.model)
     compared = comparer(ws, image, options.baseline, options.repo)
     logs = options.logs or log_folder(ws, "smoke", image.digest, choice.recipe.name if choice else "")
     for stale in (CHECKS_LOG, ENGINE_LOG, SERVER_LOG):
@@ -85,7 +115,7 @@ def run_smoke(ws: Workspace, name: str, options: SmokeOptions, runner: Runner | 
 
 def _validate(ws: Workspace, name: str, options: SmokeOptions) -> None:
     if not name:
-        raise InputError("Name an image with --image: a target, or an image reference.")
+        raise InputError("Name an image with --image: a target, or an image reference.", "Or give a server's --url.")
     if options.gpus:
         parse_gpus(options.gpus)
     parse_flags(options.vllm_args)
@@ -116,5 +146,6 @@ def _reproduce(runner: Runner, image: RunnableImage, options: SmokeOptions) -> s
     }
     words += [word for flag, value in values.items() if value for word in (f"--{flag}", value)]
     words += [f"--vllm-args={options.vllm_args}"] * bool(options.vllm_args)
+    words += ["--no-model"] * bool(image.remote and not (options.model or options.only or BAKED_MODEL_ENV in image.env))
     words += ["--require-hardware"] * options.require_hardware + ["--force"] * options.force
     return shlex.join([*words, *runner.flags()])

@@ -20,7 +20,7 @@ from drydock.serving.preflight import FORCE, run_preflight
 from drydock.serving.runners import Runner
 from drydock.smoke import rehearsal, requests, static
 from drydock.smoke.live import Seen, check_devices, check_server
-from drydock.smoke.reports import METRICS
+from drydock.smoke.reports import metrics
 from drydock.weights.content import content_sha256
 from drydock.workspace import Workspace
 
@@ -151,7 +151,7 @@ class Trial:
             hardware=self.hardware,
             devices=self.found.devices or [],
             versions={name: image.versions[name] for name in pins if name in image.versions},
-            metrics={name: round(value, 3) for name, value in self.found.known().items() if name in METRICS},
+            metrics=metrics(self.found),
             finished_at=datetime.now(UTC),
             by=Actor.current(self.ws.settings.variables),
             measurements=requests.measurements(self.found, model.recipe) if model and self.answered else None,

@@ -5,8 +5,9 @@ import re
 import shlex
 import signal
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
+from pathlib import Path
 
 import yaml
 
@@ -15,9 +16,9 @@ from tests.support import ROOT
 from tests.support.serving import containers_of, model_folder
 
 
-def complete(port, key=""):
+def complete(port, key="", prompt="The capital of France is"):
     with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-        body = json.dumps({"prompt": "The capital of France is"})
+        body = json.dumps({"model": "local", "prompt": prompt})
         connection.request("POST", "/v1/completions", body, {"Authorization": f"Bearer {key}"})
         return connection.getresponse().read().decode()
 
@@ -46,6 +47,35 @@ def test_a_crash_is_explained_and_its_log_kept(tiny, tmp_path):
     )
     assert "KeyError: 'layers.0.mlp.gate_up_proj.weight'" in done.stderr
     assert "KeyError" in next(tiny.folder.glob("manifests/logs/serve-*/server.log")).read_text()
+
+
+def test_a_detached_server_outlives_the_command_and_its_crash_loses_no_log(tiny, tmp_path):
+    port, model = services.free_port(), model_folder(tmp_path / "m", "dies-on-long")
+    start = ("serve", "--image", "tiny", "--model", model, "--host-network", "--port", port, "--detach")
+    stop = ("serve", "--stop", "--port", port)
+
+    def crash():
+        with suppress(OSError):
+            complete(port, prompt="word " * 480)
+        subprocess.run(["podman", "wait", name], check=True, capture_output=True, timeout=60)
+
+    try:
+        name = tiny.json(*start, umask=0o022)["container"]  # As a process of its own, which then ends.
+        assert "--stop" in tiny(*start, status=3).stderr
+        assert "Paris" in complete(port)
+        crash()
+        kept = re.search(r"had stopped. Its log is in (.*)", tiny(*start).stderr)[1]
+        assert "illegal memory access" in Path(kept).read_text()
+        assert "fake:" in Path(tiny.json(*stop)["log"]).read_text()
+        assert not services.listening(port)
+        tiny(*start)
+        crash()
+        said = tiny(*stop, status=1).stderr
+        assert "illegal memory access" in said
+        assert "illegal memory access" in Path(re.search(r"Its log is in (.*)", said)[1]).read_text()
+    finally:
+        left = tiny(*stop, status=None)
+    assert (left.returncode, "no detached server" in left.stderr) == (2, True)
 
 
 def test_the_printed_podman_form_runs(tiny, tmp_path):

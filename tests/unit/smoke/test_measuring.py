@@ -56,7 +56,9 @@ def test_faults_that_still_say_paris_are_served_and_found_worse(smoke, drydock):
     def regressions(fault=""):
         run = smoke("speed = false", fault, baseline=str(baseline))
         assert run.result.level == "served"
-        assert ("is worse than" in reports.markdown(run.result, "", run.comparison)) == bool(run.comparison.regressions)
+        assert ("is worse than" in reports.markdown(reports.Report.of(run.result, "", run.comparison))) == bool(
+            run.comparison.regressions
+        )
         return " ".join(run.comparison.regressions)
 
     drydock.write("chat.jinja", "Today is 14 June 2026.")

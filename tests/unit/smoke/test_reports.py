@@ -16,14 +16,15 @@ def result(detail):
 
 @given(st.text() | st.just("\x1b[31m]]></failure>\0"))
 def test_junit_is_well_formed_whatever_a_server_said(detail):
-    suite = ElementTree.fromstring(reports.junit(result(detail), "drydock smoke").encode())[0]
+    suite = ElementTree.fromstring(reports.junit([reports.Report.of(result(detail), "drydock smoke")]).encode())[0]
     assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["4", "1", "1"]
     assert [case[0].tag for case in suite.iter("testcase")] == ["system-out", "system-out", "failure", "skipped"]
     assert suite.find(".//failure").text.endswith("Reproduce: drydock smoke")
 
 
 def test_what_a_server_said_stays_text_in_the_step_summary():
-    text = reports.markdown(result("a | b <img src=x> ![i](u) `c` *d*\n# e"), "drydock smoke --model '```'")
+    said = result("a | b <img src=x> ![i](u) `c` *d*\n# e")
+    text = reports.markdown(reports.Report.of(said, "drydock smoke --model '```'"))
     page = MarkdownIt("commonmark").enable("table").render(text)
     assert page.count("<td>a | b &lt;img src=x&gt; ![i](u) `c` *d*<br># e</td>") == 4
     assert page.index("FAIL") < page.index("warn")

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 @command(
     "run",
     print="Print the settings instead of running them: podman, docker, compose or k8s.",
+    detach="Return once the server is healthy, and leave it running.",
+    stop="Remove the detached server on --port, and keep its log.",
     host="The address to listen on. Default: 127.0.0.1.",
     port="The port to listen on. Default: 8000.",
     host_network="Use the host's network instead of publishing a port.",
@@ -24,6 +26,8 @@ def serve(
     server: ServerFlags,
     where: RunnerFlags,
     print: str = "",
+    detach: bool = False,
+    stop: bool = False,
     host: str = "",
     port: str = "",
     host_network: bool = False,
@@ -32,23 +36,34 @@ def serve(
 ) -> Outcome:
     """Run an image with the settings that smoke tests, or print them.
 
-    The server runs until Ctrl-C. If it stops by itself, its log is kept and the root cause is shown.
-    Where VLLM_API_KEY is set, clients must give that key.
+    The server runs until Ctrl-C, or with --detach until --stop. If it stops by itself, its log is kept and
+    the root cause is shown. Where VLLM_API_KEY is set, clients must give that key.
 
         drydock serve --image cuda-a100 --model smollm2
         drydock serve --image cuda-a100 --model smollm2 --print podman
+        drydock serve --image cuda-a100 --model smollm2 --detach
+        drydock serve --stop
     """
     from drydock.serving import printing
     from drydock.serving import serve as run
     from drydock.serving.options import ServeOptions, parse_address
 
     address = parse_address(host, port)
+    if detach + stop + bool(print) > 1:
+        raise InputError("Give only one of --detach, --stop and --print.")
+    if stop:
+        log = run.stop(ws, address.port, where.runner(ws))
+        return Outcome({"log": str(log)}, [f"Stopped the server on port {address.port}. Its log is in {log}"])
     options = ServeOptions(
         server.image, server.model, server.target, server.gpus, address, host_network, server.force, server.vllm_args
     )
     if not print:
         if repo or claim:
             raise InputError("--repo and --claim go with --print.")
-        run.serve(ws, options, where.runner(ws))
+        runner = where.runner(ws)
+        if not detach:
+            run.serve(ws, options, runner)
+        started = run.detach(ws, options, runner)
+        return Outcome(vars(started), [f"`drydock serve --stop --port {address.port} --on {runner.name}` stops it."])
     printed = printing.print_form(ws, options, print, repo=repo, claim=claim)
     return Outcome({"form": print, "image": printed.image, "text": printed.text}, [printed.text])

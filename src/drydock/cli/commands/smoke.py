@@ -1,19 +1,21 @@
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from drydock.cli.command import Outcome, command, fail
+from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import RunnerFlags, ServerFlags
+from drydock.errors import DrydockError, InputError
 
 if TYPE_CHECKING:
-    from drydock.smoke.run import SmokeRun
+    from drydock.smoke.run import SmokeOptions, SmokeRun
     from drydock.workspace import Workspace
 
 
 @command(
     "run",
+    no_model="Run only the checks that need no model. By default, a pushed image gets every recipe that it needs.",
+    url="Test the server that is running at this address, with the key in VLLM_API_KEY. The result is not recorded.",
+    wait="With --url: the seconds for which the server may still be starting.",
     require_hardware="Exit with 3 where the devices are missing, instead of skipping the live cases.",
     only="Run just these checks, as a comma list. The result is not recorded.",
     baseline="Compare with this image, or this smoke result's file. Default: the target's current release.",
@@ -28,6 +30,9 @@ def smoke(
     ws: Workspace,
     server: ServerFlags,
     where: RunnerFlags,
+    no_model: bool = False,
+    url: str = "",
+    wait: int = 0,
     require_hardware: bool = False,
     only: str = "",
     baseline: str = "",
@@ -47,11 +52,12 @@ def smoke(
 
         drydock smoke --image cuda-a100 --model smollm2
         drydock smoke --image vllm/vllm-openai:v0.19.1 --target cuda-a100
+        drydock smoke --image ghcr.io/acme/vllm:cuda-a100 --on docker
+        drydock smoke --url https://llm.example.com/v1
     """
+    from drydock.cli import smoke_results
     from drydock.settings import user_path
-    from drydock.smoke import reports
-    from drydock.smoke.run import SmokeOptions, run_smoke
-    from drydock.util import disk
+    from drydock.smoke.run import SmokeOptions, run_required, run_smoke
 
     options = SmokeOptions(
         model=server.model,
@@ -70,43 +76,28 @@ def smoke(
     )
     if junit:
         user_path(junit).unlink(missing_ok=True)  # An earlier run's report must not outlive a run that ends early.
-    run = run_smoke(ws, server.image, options, where.runner(ws))
-    if junit:
-        disk.write_text(user_path(junit), reports.junit(run.result, run.reproduce))
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with Path(summary).open("a", encoding="utf-8") as file:
-            file.write(reports.markdown(run.result, run.reproduce, run.comparison))
-    more = {"recorded": not run.not_evidence, "logs": str(run.logs), "reproduce": run.reproduce}
-    more["comparison"] = run.comparison and run.comparison.model_dump(mode="json")
-    status = int(run.result.level == "failed")
-    if attach:
-        more["attached"] = not run.not_evidence and not run.attach_error
-    if error := run.attach_error:
-        error.message = f"The result is kept here, but was not attached: {error.message}"
-        failure = fail(error)
-        more, status = more | failure.data, status or failure.exit_code
-    return Outcome(run.result.model_dump(mode="json") | more, _show(run), status)
+    if url:
+        return _smoke_url(
+            ws, url, wait, options, junit, others=bool(server.image or no_model or where != RunnerFlags())
+        )
+    if wait:
+        raise InputError("--wait goes with --url.", "A recipe's ready_seconds says how long its server may take.")
+    if no_model and server.model:
+        raise InputError("Give --model or --no-model, not both.")
+    runner = where.runner(ws.with_flags(repo=repo))
+    if server.model or no_model or only:
+        runs: dict[str, SmokeRun | DrydockError] = {"": run_smoke(ws, server.image, options, runner)}
+    else:
+        runs = run_required(ws, server.image, options, runner)
+    return smoke_results.of_runs(runs, attach=attach, junit=junit)
 
 
-def _show(run: SmokeRun) -> list[object]:
-    from drydock.cli.comparison import comparison_lines
-    from drydock.cli.terminal import table
-    from drydock.smoke.reports import metrics_of, subject_of
+def _smoke_url(ws: Workspace, url: str, wait: int, options: SmokeOptions, junit: str, *, others: bool) -> Outcome:
+    from drydock.cli import smoke_results
+    from drydock.smoke.endpoint import smoke_url
+    from drydock.smoke.run import SmokeOptions
 
-    result = run.result
-    rows = [(check.name, check.status, check.detail.partition("\n")[0]) for check in result.checks]
-    shown: list[object] = [table(["check", "status", "detail"], rows)]
-    for status in ("warn", "fail"):
-        for check in result.checks:
-            if check.status == status and (status == "fail" or check.fix or "\n" in check.detail):
-                shown += ["", f"{status}: {check.name}", check.detail]
-                shown += [f"Fix: {check.fix}"] if check.fix else []
-    shown += [f"{check.detail} {check.fix}" for check in result.checks if check.status == "skip" and check.fix]
-    shown += comparison_lines(run.comparison) if run.comparison else []
-    figures = metrics_of(result)
-    shown += ["", f"{result.level}: {subject_of(result)}" + (f" ({figures})" if figures else "")]
-    if run.not_evidence:
-        shown.append(f"Not recorded as evidence: {run.not_evidence}.")
-    if result.level == "failed":
-        shown += [f"Logs: {run.logs}", f"Reproduce: {run.reproduce}"]
-    return shown
+    if others or options != SmokeOptions(model=options.model, only=options.only):
+        message = "--url tests a server that is running, so it starts no container and gives no evidence."
+        raise InputError(message, "It takes only --model, --only, --wait and --junit.")
+    return smoke_results.of_url(smoke_url(ws, url, options.model, options.only, wait), junit=junit)

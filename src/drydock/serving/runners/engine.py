@@ -40,7 +40,7 @@ class EngineRunner:
         return self.ws.engine.name
 
     def flags(self) -> list[str]:
-        return ["--engine", self.ws.engine.name]
+        return ["--on", self.name]
 
     def open_image(self, name: str) -> images.RunnableImage:
         return images.open_image(self.ws, name)

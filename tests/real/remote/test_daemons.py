@@ -1,0 +1,82 @@
+"""Engines that can't see the client's files, reached over TLS, over SSH and through podman's service."""
+
+import re
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from scripts import services
+from tests.support import engines
+from tests.support.candidates import new_repository
+from tests.support.cli import Drydock
+from tests.support.images import build_info
+from tests.support.runner_contract import EngineContract
+from tests.support.serving import model_folder
+from tests.support.tiny import TARGET
+
+NO_PROGRAMS = {"PATH": "/nonexistent"}
+
+
+@pytest.fixture(scope="module")
+def ways(tiny_original, tmp_path_factory):
+    hidden = tmp_path_factory.getbasetemp()
+    with ExitStack() as stack:
+        socket, tls = stack.enter_context(engines.docker(hidden))
+        ssh = stack.enter_context(engines.over_ssh(socket))
+        podman = stack.enter_context(engines.podman_service(hidden)) | {"DRYDOCK_ENGINE": "podman"}
+        yield {"socket": socket, "tls": tls, "ssh": ssh, "podman": podman}
+
+
+class TestDockerOverSsh(EngineContract):
+    @pytest.fixture
+    def reach(self, ways):
+        return ways["ssh"] | NO_PROGRAMS
+
+
+@pytest.mark.parametrize("way", ["tls", "ssh", "podman"])
+def test_an_empty_folder_gives_the_evidence_without_a_layer(tiny, ways, way, registry, tmp_path):
+    repo, on = new_repository(registry), ways[way]["DRYDOCK_ENGINE"]
+    tiny.write("images/tiny/target.toml", f'recipes = ["m"]\n{TARGET}[env]\nWAY = "{way}"\n')
+    tiny.write("models/m.toml", f'format = 1\nfolder = "{model_folder(tmp_path / "m")}"\n')
+    built = tiny.json("build", "--target", "tiny", "--compression", "gzip", env=ways[way])
+    tiny("smoke", "--image", "tiny", env=ways[way])
+    tiny("push", "--image", "tiny", "--repo", repo)
+    subprocess.run([on, "rmi", built["image"]], env=tiny.environment(ways["socket"]), check=True)
+
+    (tmp_path / "empty").mkdir()
+    env = ways[way] | (NO_PROGRAMS if on == "docker" else {}) | {"DRYDOCK_ENGINE": "", "DRYDOCK_CACHE": tmp_path / "c"}
+    image = f"{repo}@{built['digest']}"
+    try:
+        result = Drydock(tmp_path / "empty", env).json("smoke", "--image", image, "--on", on, "--attach")
+    finally:
+        subprocess.run([on, "rmi", image], env=tiny.environment(ways["socket"]), capture_output=True)
+    assert (result["runs"]["m"]["level"], result["reproduce"].endswith(f"--on {on}")) == ("served", True)
+    held = {f"sha256:{path.name}" for path in (tmp_path / "c").rglob("*")}
+    assert built["digest"] in held
+    assert not held & {layer["digest"] for layer in build_info(built)["layers"]}
+    tiny("promote", "--image", image)
+
+
+@pytest.mark.parametrize("way", ["socket", "ssh", "podman"])
+def test_a_detached_server_answers_and_stops(tiny, ways, way, tmp_path):
+    port, model = services.free_port(), model_folder(tmp_path / "m")
+    tiny.env |= ways[way]
+    started = tiny.json("serve", "--image", "tiny", "--model", model, "--host-network", "--port", port, "--detach")
+    try:
+        assert tiny.json("smoke", "--url", started["url"])["level"] == "served"
+    finally:
+        log = Path(tiny.json("serve", "--stop", "--port", port)["log"])
+    assert "/v1/chat/completions" in log.read_text()
+    assert not services.listening(port)
+
+
+def test_a_daemon_out_of_reach_is_a_fault_of_the_host(tiny, ways, tmp_path):
+    def refusal(way, **env):
+        return tiny("smoke", "--image", "tiny", env=ways[way] | env, status=3).stderr
+
+    port = re.search(r"Port (\d+)", Path(ways["ssh"]["HOME"], ".ssh/config").read_text())[1]
+    assert "known_hosts" in refusal("ssh", HOME=tmp_path, DOCKER_HOST=f"ssh://root@127.0.0.1:{port}")
+    assert "Can't reach Docker" in refusal("tls", DOCKER_CERT_PATH=tmp_path)
+    assert "Can't reach Docker" in refusal("tls", DOCKER_HOST=f"tcp://127.0.0.1:{services.free_port()}")
