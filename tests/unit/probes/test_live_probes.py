@@ -13,9 +13,8 @@ from drydock.probes import judge, media
 from drydock.probes.measure import is_right
 from drydock.project.recipe_parts import Case
 from drydock.serving.run_probe import read_checks
-from scripts import services
 from tests.support import FAKES, ROOT
-from tests.support.serving import model_folder
+from tests.support.serving import fake_server
 
 
 def probe(name, settings, path=FAKES / "torch-2.10.0"):
@@ -28,14 +27,9 @@ def probe(name, settings, path=FAKES / "torch-2.10.0"):
 @pytest.fixture
 def live(tmp_path):
     def run(fault=None, task="generate", **settings):
-        port, folder = services.free_port(), model_folder(tmp_path / "model", fault, task)
-        server = FAKES / "vllm-0.19.1/vllm/entrypoints/openai/api_server.py"
-        argv = [sys.executable, "-S", server, "--model", folder, "--served-model-name", "m", "--host", "127.0.0.1"]
-        common = {"host": "127.0.0.1", "port": port, "model": "m", "ready_seconds": 60, "request_seconds": 60}
+        common = {"host": "127.0.0.1", "model": "m", "ready_seconds": 60, "request_seconds": 60}
         common |= {name: settings.pop(name) for name in common.keys() & settings.keys()}
-        with services.daemon([*argv, "--port", str(port)], tmp_path / "log"):
-            if fault != "hangs":
-                services.wait_until(lambda: services.listening(port), "the server")
+        with fake_server(tmp_path, fault, task) as common["port"]:
             runs = [probe("ready", common)]
             if runs[0].found.apis:
                 runs.append(probe("live", common | runs[0].found.known() | settings))
