@@ -90,9 +90,9 @@ def build_named(ws: Workspace, name: str) -> BuildInfo:
 def stored(ws: Workspace, build: BuildInfo, *, whole: bool = True) -> oci.Image:
     if image := ws.store.image(build.digest, whole=whole):
         return image
-    raise InputError(
-        f"The cache no longer holds all of {build.image}.", f"Run `drydock build --target {build.target}` again."
-    )
+    making = f"push --image {build.source}" if build.foreign else "build"
+    fix = f"Run `drydock {making} --target {build.target}` again."
+    raise InputError(f"The cache no longer holds all of {build.image}.", fix)
 
 
 def open_image(ws: Workspace, name: str) -> RunnableImage:
@@ -105,7 +105,7 @@ def open_image(ws: Workspace, name: str) -> RunnableImage:
             load(ws, stored(ws, build), build.image)
         reference, digest = build.image, build.digest
     elif found := engine.inspect(name):
-        build = _build_copied_by(ws, found)
+        build = build_copied_by(ws, found)
         reference, digest = name, build.digest if build else _engine_digest(found, name)
         if published := _published_as(ws, name, found):
             digest, remote = published, f"{references.parse(name).repository}@{published}"
@@ -124,8 +124,12 @@ def is_remote(name: str) -> bool:
 
 
 def _published_as(ws: Workspace, name: str, found: EngineImage) -> str | None:
-    """The registry's digest for one of drydock's images, if the engine holds that very image under this name."""
-    if not (is_remote(name) and found.repo_digests and TARGET_LABEL in (found.config.get("Labels") or {})):
+    """The registry's digest, if the engine holds that very image under this name.
+
+    A registry is asked only about drydock's own images, and about those that are named by their digest.
+    """
+    worth_asking = "@" in name or TARGET_LABEL in (found.config.get("Labels") or {})
+    if not (is_remote(name) and found.repo_digests and worth_asking):
         return None
     try:
         image = pull_image(ws.store, name, found.platform, ws.settings, ws.report, layers=False)
@@ -137,7 +141,7 @@ def _published_as(ws: Workspace, name: str, found: EngineImage) -> str | None:
     return image.digest if image else None
 
 
-def _build_copied_by(ws: Workspace, found: EngineImage) -> BuildInfo | None:
+def build_copied_by(ws: Workspace, found: EngineImage) -> BuildInfo | None:
     for build in build_records.every(ws):
         same_layers = [layer.diff_id for layer in build.layers] == found.diff_ids
         if same_layers and (image := ws.store.image(build.digest, whole=False)) and found.is_copy_of(image):

@@ -17,7 +17,7 @@ def sbom(build: BuildInfo) -> oci.Json:
         {"type": "operating-system", "bom-ref": "os", "name": distro, "version": release, "description": inventory.os},
         *(_python_package(build, name, version) for name, version in sorted(inventory.packages.items())),
         *(
-            _component("library", "conda", name, version, channel="conda-forge")
+            _component("library", "conda", name, version, **({} if build.foreign else {"channel": "conda-forge"}))
             for name, version in sorted(inventory.toolchain.items())
         ),
         *(

@@ -14,6 +14,8 @@ SMOKE_FIELD = "drydockSmoke"
 
 
 def provenance(build: BuildInfo) -> oci.Json:
+    if build.foreign or not build.base:
+        return _statement(tags.channel(build), build.digest, PROVENANCE, _not_built_here(build))
     project, run, baked = build.project, build.ci_run, build.baked_model
     inputs = [
         {"name": "lock", "digest": {"sha256": build.lock_sha256}},
@@ -45,6 +47,18 @@ def provenance(build: BuildInfo) -> oci.Json:
         },
     }
     return _statement(tags.channel(build), build.digest, PROVENANCE, predicate)
+
+
+def _not_built_here(build: BuildInfo) -> oci.Json:
+    """It names no commit, run or time, since each would be read as that of the build."""
+    return {
+        "buildDefinition": {
+            "buildType": "urn:drydock:foreign:v1",
+            "externalParameters": {"target": build.target, "platform": build.platform, "image": build.source},
+            "internalParameters": {"note": "drydock did not build this image, and does not know how it was built."},
+        },
+        "runDetails": {"builder": {"id": "urn:drydock:builder:unknown"}},
+    }
 
 
 def smoke_statement(result: SmokeResult) -> oci.Json:

@@ -40,7 +40,8 @@ def in_packages(old: BuildInfo, new: BuildInfo) -> list[Change]:
 
 def in_base(old: BuildInfo, new: BuildInfo) -> list[Change]:
     before, after = (
-        {"image": _pinned(build.base.reference, build.base.digest), "os": build.inventory.os} for build in (old, new)
+        {"image": _pinned(it.base.reference, it.base.digest) if it.base else "unknown", "os": it.inventory.os}
+        for it in (old, new)
     )
     weights = [
         {baked.recipe: oci.short(baked.weights or "unknown")} if (baked := build.baked_model) else {}

@@ -38,7 +38,15 @@ def build(engine: Engine, context: Path, tag: str, platform: str, *, network: bo
     return process.run([engine.program, "build", *options, "."], timeout=SLOW, check=False, cwd=context, env=env)
 
 
-def save(engine: Engine, reference: str, store: Store, compression: Compression, known: list[oci.Blob]) -> oci.Image:
+def save(
+    engine: Engine,
+    reference: str,
+    store: Store,
+    compression: Compression,
+    known: list[oci.Blob],
+    *,
+    whole_config: bool = False,
+) -> oci.Image:
     """Copy an image into the store. Layers among `known` keep the blobs that they have."""
     blobs = {blob.diff_id: blob for blob in known}
     documents: dict[str, Any] = {}
@@ -60,7 +68,8 @@ def save(engine: Engine, reference: str, store: Store, compression: Compression,
                     shutil.copyfileobj(decompressed(file), cast(IO[bytes], layer), CHUNK)
                 blobs.setdefault(layer.blob.diff_id, layer.blob)
     config = documents[documents["manifest.json"][0]["Config"]]
-    return store.put_image(_portable(config), [blobs[diff_id] for diff_id in config["rootfs"]["diff_ids"]])
+    layers = [blobs[diff_id] for diff_id in config["rootfs"]["diff_ids"]]
+    return store.put_image(config if whole_config else _portable(config), layers)
 
 
 def _portable(config: oci.Json) -> oci.Json:

@@ -31,7 +31,8 @@ def append_layers(
 
 
 def describe_layers(image: oci.Image) -> list[Layer]:
-    steps = [step.get("created_by", "") for step in image.config["history"] if not step.get("empty_layer")]
+    history = image.config.get("history") or []
+    steps = [step.get("created_by", "") for step in history if not step.get("empty_layer")]
     steps = [""] * (len(image.layers) - len(steps)) + steps
     return [
         Layer(

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from drydock import oci
 from drydock.oci.store import Store
+from drydock.packer import rpm_database
 from drydock.project.build_info import Inventory
 from drydock.util import disk
 
@@ -29,9 +30,8 @@ def _dpkg(text: str) -> dict[str, str]:
     return {e["Package"]: e["Version"] for e in entries if (e["Status"] or "").endswith(" installed")}
 
 
-def _rpm(text: str) -> dict[str, str]:
-    """rpm lists the signing keys that it knows as packages too."""
-    return dict(line.partition(" ")[::2] for line in text.splitlines() if not line.startswith("gpg-pubkey "))
+def _rpm_list(text: str) -> dict[str, str]:
+    return dict(line.partition(" ")[::2] for line in text.splitlines())
 
 
 def _conda(text: str) -> dict[str, str]:
@@ -44,24 +44,36 @@ def _assigned(variable: str) -> Callable[[str], dict[str, str]]:
     return lambda text: {"": found[1]} if (found := pattern.search(text)) else {}
 
 
-_SITE = r"/opt/python/lib/python[\d.]+/site-packages"
+def _of_text(read: Callable[[str], dict[str, str]]) -> Callable[[bytes], dict[str, str]]:
+    return lambda content: read(content.decode(errors="replace"))
+
+
+# The caches of conda and uv hold unpacked packages too.
+_SITE = r"(?P<prefix>(?:(?!/pkgs/|/\.cache/).)*)/lib(?:64)?/python(?P<python>[\d.]+)/(?:site|dist)-packages"
+_DIST_INFO = re.compile(rf"{_SITE}/(?P<name>[^/-]+)-(?P<version>[^/-]+)\.dist-info/METADATA")
 _READERS = [
-    ("packages", re.compile(rf"{_SITE}/[^/]+\.dist-info/METADATA"), _distribution),
-    ("deep_gemm", re.compile(rf"{_SITE}/vllm/third_party/deep_gemm/__init__\.py"), _assigned("__version__")),
-    ("os_packages", re.compile(r"/var/lib/dpkg/status"), _dpkg),
-    ("rpms", re.compile(r"/opt/drydock/rpms\.txt"), _rpm),
-    ("os", re.compile(r"/(usr/lib|etc)/os-release"), _assigned("PRETTY_NAME")),
-    ("toolchain", re.compile(r"/opt/[^/]+/conda-meta/[^/]+\.json"), _conda),
+    ("packages", re.compile(rf"{_SITE}/[^/]+\.(dist-info/METADATA|egg-info/PKG-INFO)"), _of_text(_distribution)),
+    (
+        "deep_gemm",
+        re.compile(rf"{_SITE}/vllm/third_party/deep_gemm/__init__\.py"),
+        _of_text(_assigned("__version__")),
+    ),
+    ("os_packages", re.compile(r"/var/lib/dpkg/status"), _of_text(_dpkg)),
+    ("rpms", re.compile(r"/opt/drydock/rpms\.txt"), _of_text(_rpm_list)),
+    ("rpms", re.compile(r"/(var/lib|usr/lib/sysimage)/rpm/rpmdb\.sqlite"), rpm_database.installed),
+    ("os", re.compile(r"/(usr/lib|etc)/os-release"), _of_text(_assigned("PRETTY_NAME"))),
+    ("toolchain", re.compile(r"/opt/[^/]+/conda-meta/[^/]+\.json"), _of_text(_conda)),
 ]
+_MARKS = ("METADATA", "PKG-INFO", "deep_gemm/__init__.py", "status", "rpms.txt", "rpmdb.sqlite", "os-release", ".json")
 
 
 def matters(path: str) -> bool:
-    return any(pattern.fullmatch(path) for _, pattern, _ in _READERS)
+    """The packer asks this of every file, so most are turned away by their names."""
+    return path.endswith(_MARKS) and any(pattern.fullmatch(path) for _, pattern, _ in _READERS)
 
 
 def note(facts: Facts, path: str, content: bytes) -> None:
-    text = content.decode(errors="replace")
-    facts[path] = {kind: read(text) for kind, pattern, read in _READERS if pattern.fullmatch(path)}
+    facts[path] = {kind: read(content) for kind, pattern, read in _READERS if pattern.fullmatch(path)}
 
 
 def remember(store: Store, digest: str, facts: Facts) -> None:
@@ -76,11 +88,15 @@ def read(store: Store, image: oci.Image) -> Inventory:
             merged = {path: fact for path, fact in merged.items() if not f"{path}/".startswith(f"{gone}/")}
         merged |= facts
     found: dict[str, dict[str, str]] = {kind: {} for kind, _, _ in _READERS}
-    for fact in filter(None, merged.values()):
-        for kind, versions in fact.items():
-            found[kind] |= versions
+    prefix, python = _vllms_python(merged)
+    for path, fact in merged.items():
+        if not (site := re.match(_SITE, path)) or site["prefix"] == prefix:
+            for kind, versions in (fact or {}).items():
+                found[kind] |= versions
+    found["rpms"].pop("gpg-pubkey", None)  # rpm lists the signing keys that it knows as packages too.
+    from_conda = found["toolchain"].get("python", "")
     return Inventory(
-        python=found["toolchain"].get("python", "unknown"),
+        python=from_conda if from_conda.startswith(python) and from_conda else python or "unknown",
         os=found["os"].get("", "unknown"),
         deep_gemm=found["packages"].get("deep-gemm") or found["deep_gemm"].get(""),
         os_packages=dict(sorted((found["rpms"] or found["os_packages"]).items())),
@@ -88,6 +104,15 @@ def read(store: Store, image: oci.Image) -> Inventory:
         toolchain=dict(sorted(found["toolchain"].items())),
         packages=dict(sorted(found["packages"].items())),
     )
+
+
+def _vllms_python(facts: Facts) -> tuple[str, str]:
+    """The prefix and version of the Python that got vLLM last. An image may have several, each with its packages."""
+    for path, fact in reversed(facts.items()):
+        names = (fact or {}).get("packages", {})
+        if any(re.fullmatch("vllm(-(tpu|cpu))?", name) for name in names) and (site := re.match(_SITE, path)):
+            return site["prefix"], site["python"]
+    return "/opt/python", ""
 
 
 def _record(store: Store, digest: str) -> Path:
@@ -107,5 +132,7 @@ def _facts(store: Store, digest: str) -> Facts:
                 facts[folder if name == ".wh..wh..opq" else posixpath.join(folder, name.removeprefix(".wh."))] = None
             elif member.isfile() and matters(path) and (file := tar.extractfile(member)):
                 note(facts, path, file.read())
+            elif linked := _DIST_INFO.fullmatch(path):  # uv links to the files in its cache, which have gone by.
+                facts[path] = {"packages": {canonicalize_name(linked["name"]): linked["version"]}}
     remember(store, digest, facts)
     return facts

@@ -144,9 +144,12 @@ class BuildInfo(RecordDocument):
     requires_no_failure_on: list[str] = added([])
     """The target's own hardware, where a failure blocks whatever passed elsewhere."""
     target_sha256: Sha256 | None = added(None)
-    lock_sha256: Sha256
-    base: Base
-    builder: Builder
+    lock_sha256: Sha256 | None
+    base: Base | None
+    builder: Builder | Literal["foreign"]
+    """`foreign` is an image that drydock did not build. Its lock and base are unknown."""
+    source: str = added("")
+    """The name under which a foreign image was taken in."""
     drydock_version: str
     runtime: RuntimeStage | None = None
     layers: list[Layer]
@@ -161,6 +164,10 @@ class BuildInfo(RecordDocument):
     built_at: AwareDatetime
     smoke: list[SmokeResult] = []
     pushed: list[str] = []
+
+    @property
+    def foreign(self) -> bool:
+        return self.builder == "foreign"
 
     @property
     def owner(self) -> str:

@@ -94,7 +94,8 @@ def _gather(ws: Workspace, copies: list[Published], options: PromoteOptions) -> 
         raise CheckError(
             f"{reference} has no build-info{f' signed by {trust}' if trust else ''}, "
             "so what its release requires is unknown.",
-            f"Push it with `drydock push{' --key KEY` or `--keyless' if trust else ''}`.",
+            f"Push it with `drydock push{' --key KEY` or `--keyless' if trust else ''}`. "
+            "If drydock did not build it, add --target.",
         )
     # A pass counts only where others can check it, but a failure counts wherever it is known.
     local = gate.open_failures(build_records.smoke_results(ws, reference.name))
@@ -120,7 +121,8 @@ def _judge(ws: Workspace, evidence: Evidence, reference: Digest, reason: str) ->
     verdict = evidence.evaluate()
     if verdict.missing and not reason.strip():
         model = "" if evidence.build.baked_model else f" --model {next(iter(verdict.unserved), 'MODEL')}"
-        fix = f"On the target's hardware, run `drydock smoke --image {reference}{model} --attach`."
+        target = f" --target {evidence.build.target}" if evidence.build.foreign else ""
+        fix = f"On the target's hardware, run `drydock smoke --image {reference}{target}{model} --attach`."
         if evidence.unreadable:
             fix = "An attachment that can't be read may be a failure. Push again from the host that made it."
         raise CheckError(

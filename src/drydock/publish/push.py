@@ -40,14 +40,22 @@ def push(
     trust: Trust | None = None,
     elsewhere: Sequence[SmokeResult] = (),
 ) -> Pushed:
-    """Layers, then evidence, then tags: a tag never names an image that lacks either. Safe to repeat.
+    """Push the build that `image` names. `elsewhere` holds the results that other hosts attached."""
+    return push_build(ws, images.build_named(ws, image), image, repo, signer, trust, elsewhere)
 
-    `elsewhere` holds the results that other hosts attached.
-    """
-    build = images.build_named(ws, image)
-    build = build.model_copy(
-        update={"smoke": build_records.smoke_results(ws, build.digest, project_only=True) or build.smoke}
-    )
+
+def push_build(
+    ws: Workspace,
+    build: BuildInfo,
+    image: str,
+    repo: str,
+    signer: Signer | None,
+    trust: Trust | None,
+    elsewhere: Sequence[SmokeResult],
+) -> Pushed:
+    """Layers, then evidence, then tags: a tag never names an image that lacks either. Safe to repeat."""
+    recorded = build_records.smoke_results(ws, build.digest, project_only=True)
+    build = build.model_copy(update={"smoke": recorded + [run for run in build.smoke if run not in recorded]})
     repository = repository_from(ws.settings, repo)
     _require_smoke(ws, build, image, repository, signer, elsewhere)
     stored = images.stored(ws, build, whole=False)

@@ -79,7 +79,7 @@ def _changed_since(project: Project, build: BuildInfo) -> Iterator[str]:
     if build.target_sha256 not in (None, target_sha256(project, build.target)):
         yield f"the target {build.target}"
     # A build from a fork or from given wheels has a lock of its own.
-    if lock and lock.sha256 != build.lock_sha256 and not build.built_wheels:
+    if lock and build.lock_sha256 not in (None, lock.sha256) and not build.built_wheels:
         yield "its lock"
     for name, built_with in build.recipe_identities.items():
         own = name in project.recipe_names() and not (build.baked_model and build.baked_model.source)

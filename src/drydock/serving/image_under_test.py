@@ -74,6 +74,8 @@ class ImageUnderTest(RunnableImage):
 
 
 def examine(ws: Workspace, runner: Runner, image: RunnableImage, target_name: str = "") -> ImageUnderTest:
+    if not target_name and image.build and image.build.foreign and image.build.target in ws.project.target_names():
+        target_name = image.build.target
     meant_for = ws.project.target(target_name) if target_name else None
     found = _discover(ws, runner, image)
     inputs = _inputs(image, found["inputs"]) if found["inputs"] is not None else None

@@ -84,7 +84,7 @@ def _describe(ws: Workspace, options: ServeOptions, repo: str | None) -> ImageUn
     repository = references.Repository.parse(repo) if repo else None
     if options.image in ws.project.target_names() and not options.target:
         build, target = build_named(ws, options.image), ws.project.target(options.image)
-        if stored := ws.store.image(build.digest, whole=False):
+        if not build.foreign and (stored := ws.store.image(build.digest, whole=False)):
             repository = repository or (references.parse(build.pushed[-1]).repository if build.pushed else None)
             published = str(repository.at(build.digest)) if repository else None
             return ImageUnderTest(

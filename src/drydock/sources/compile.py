@@ -61,6 +61,8 @@ def _wheel_of(builder: Builder, locked: LockedSource, jobs: int) -> BuiltWheel:
             ws.report.info(f"Using the cached {wheel.filename}.")
             return wheel
         _require_locked_torch(builder.lock, locked)
+        if inputs.patch_hashes(ws, target, name) != locked.patches:  # `bisect` builds from older locks.
+            raise CheckError(f"This lock was made with other patches of {name} than the project now has.")
         ws.require_engine()
         with ws.cache.scratch() as scratch, ws.cache.scratch() as out:
             content.lay_out(ws, target, name, locked.content, scratch / "tree")

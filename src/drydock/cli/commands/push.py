@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import REPO, SigningFlags
+from drydock.errors import InputError
 
 if TYPE_CHECKING:
     from drydock.workspace import Workspace
@@ -11,24 +12,38 @@ if TYPE_CHECKING:
 
 @command(
     "release",
-    image="A target, for its latest build; or a build's name or digest.",
+    image="A target, for its latest build; or a build's name or digest. With --target, any image.",
+    target="The target under which to release an image that drydock did not build.",
     repo=REPO,
 )
-def push(ws: Workspace, image: str = "", repo: str = "", *, signing: SigningFlags) -> Outcome:
+def push(ws: Workspace, image: str = "", repo: str = "", target: str = "", *, signing: SigningFlags) -> Outcome:
     """Push a tested image as a candidate, with its build-info, provenance, SBOM and smoke results.
 
     An image with no smoke test, or whose latest one failed, is refused. If the registry already has that
     image, the failure is still attached to it. No release tag moves: that is `promote`.
-    It needs no engine, uses the logins of Docker and podman, and uploads only what the registry lacks.
+    It needs no engine unless only an engine has the image. It uses the logins of Docker and podman, and
+    uploads only what the registry lacks.
 
         drydock push --image cuda-a100 --repo ghcr.io/acme/vllm
+        drydock push --image my-vllm:latest --target prod --repo ghcr.io/acme/vllm
     """
-    from drydock import build_records
+    from drydock import build_records, images
     from drydock.attachments.signing import signer_from, trust_from
-    from drydock.publish.push import push
+    from drydock.publish import push as step
+    from drydock.publish.locate import repository_from
 
     signer = signer_from(ws.settings, signing.key, signing.keyless)
-    pushed = push(ws, image, repo, signer, trust_from(ws.settings) if signer else None)
+    trust = trust_from(ws.settings) if signer else None
+    if target:
+        from drydock.builder.foreign import adopt
+
+        adopted = adopt(ws, image, ws.project.target(target), repository_from(ws.settings, repo))
+        pushed = step.push_build(ws, adopted.build, image, repo, signer, trust, adopted.elsewhere)
+    elif {"/", ":"} & set(image) and not images.local_build(ws, image):
+        fix = "For an image that drydock did not build, name its target with --target."
+        raise InputError(f"{image!r} is not a target, or a build in {ws.project.manifests}.", fix)
+    else:
+        pushed = step.push(ws, image, repo, signer, trust)
     reference, manifest = pushed.reference, build_records.path_of(ws, pushed.build)
     data = {"digest": reference.name, "reference": str(reference), "tags": pushed.tags, "manifest": str(manifest)}
     return Outcome(data, [f"Pushed {reference}", *(f"  {reference.repository.tag(tag)}" for tag in pushed.tags)])
