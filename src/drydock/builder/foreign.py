@@ -34,13 +34,14 @@ def adopt(ws: Workspace, name: str, target: Target, repository: Repository) -> A
     """Afterwards the image is in the store. Nothing is written to the project."""
     known = images.local_build(ws, name)
     copy = None if known else _engine_copy(ws, name)
-    known = known or (copy and images.build_copied_by(ws, copy))
-    if known and known.target != target.name:
-        raise InputError(f"{name} belongs to the target {known.target}, not {target.name}.", "Leave out --target.")
-    if known and not known.foreign:
-        return Adopted(known)
+    known = known or (images.build_copied_by(ws, copy) if copy else None)
     listed = _in_registry(ws, name, target, copy) if copy or not known else None
     attached = _attached(ws, name, listed) if listed else []
+    known = known or (build_records.with_digest(ws, listed.digest) if listed else None)
+    if known and known.target != target.name:
+        raise InputError(f"{name} belongs to the target {known.target}, and an image has only one.")
+    if known and not known.foreign:
+        return Adopted(known)
     # An engine knows an image by its id, or by the index that it came from, and so did smoke.
     aliases = {copy.id, *(each.partition("@")[2] for each in copy.repo_digests)} if copy else set()
     digests = aliases | {each.digest for each in (known, listed) if each}
@@ -115,7 +116,7 @@ def _stored(
     if known and (ws.store.image(known.digest) or not copy):
         return images.stored(ws, known)
     assert copy
-    compression = one_of("compression", ws.settings.compression, ("zstd", "gzip"))
+    compression: oci.Compression = one_of("compression", ws.settings.compression, ("zstd", "gzip"))
     with ws.report.task(f"Copying {name} from {ws.engine.name}"):
         return transfer.save(ws.engine, copy.id, ws.store, compression, [], whole_config=True)
 

@@ -55,6 +55,7 @@ class RunSpec:
     groups: Sequence[str] = ()
     privileged: bool = False
     lock_memory: bool = False
+    ptrace: bool = False
     no_new_privileges: bool = False
     passwd_entry: bool = True
     """podman adds an unknown user to /etc/passwd. Docker and Kubernetes never do."""
@@ -90,7 +91,7 @@ def host_options(spec: RunSpec, engine: str) -> list[str]:
     elif spec.gpus:
         # Docker reads the value as CSV, so a list needs quotes of its own.
         words.append("--gpus=all" if list(spec.gpus) == ["all"] else f'--gpus="device={",".join(spec.gpus)}"')
-    words += [f"--group-add={group}" for group in spec.groups]
+    words += [f"--group-add={group}" for group in spec.groups] + ["--cap-add=SYS_PTRACE"] * spec.ptrace
     words += ["--ulimit=memlock=-1:-1"] * spec.lock_memory + ["--passwd=false"] * (podman and not spec.passwd_entry)
     if spec.publish:
         host, port, inner = spec.publish

@@ -208,6 +208,7 @@ def container_config(spec: RunSpec, labels: dict[str, str], info: dict[str, Any]
         "Privileged": spec.privileged,
         "Devices": [{"PathOnHost": node, "PathInContainer": node, "CgroupPermissions": "rwm"} for node in spec.nodes],
         "DeviceRequests": [{"Capabilities": [["gpu"]], **gpus}] if spec.gpus else [],
+        "CapAdd": ["SYS_PTRACE"] * spec.ptrace,
         "GroupAdd": list(spec.groups),
         "Ulimits": spec.lock_memory and [{"Name": "memlock", "Soft": -1, "Hard": -1}],
         # What a container writes to a mount must belong to the user that it was given.

@@ -42,6 +42,8 @@ class Workload:
     """`none`, `host`, or None for the engine's default."""
     gpus: Sequence[str] = ()
     """Names the devices where the placement has none, because they are another host's."""
+    ptrace: bool = False
+    """Lets a debugger attach to the container's processes."""
     name: str | None = None
     """A container with a name outlives the command that started it."""
 

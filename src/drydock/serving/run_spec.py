@@ -23,6 +23,7 @@ def run_spec(workload: Workload, engine: str, rootless: bool) -> RunSpec:
         nodes=() if settings.privileged or settings.cdi_kind else workload.nodes(),
         groups=["keep-groups"] if settings.groups and engine == "podman" and rootless else workload.groups(),
         privileged=settings.privileged,
+        ptrace=workload.ptrace,
         lock_memory=settings.lock_memory and not rootless,
         passwd_entry=not workload.user,  # With an entry, an image that fails under an arbitrary UID would pass.
         name=workload.name,

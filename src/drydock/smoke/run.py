@@ -77,7 +77,7 @@ def run_required(ws: Workspace, name: str, options: SmokeOptions, runner: Runner
 
 def _open(ws: Workspace, name: str, options: SmokeOptions, runner: Runner) -> tuple[RunnableImage, list[str]]:
     """The image, and its copies that get the results."""
-    _validate(ws, name, options)
+    validate(ws, name, options)
     check_model(ws, name, options.model)
     if options.target:
         ws.project.target(options.target)
@@ -113,7 +113,7 @@ def _run(ws: Workspace, runner: Runner, image: RunnableImage, copies: list[str],
     return run
 
 
-def _validate(ws: Workspace, name: str, options: SmokeOptions) -> None:
+def validate(ws: Workspace, name: str, options: SmokeOptions) -> None:
     if not name:
         raise InputError("Name an image with --image: a target, or an image reference.", "Or give a server's --url.")
     if options.gpus:

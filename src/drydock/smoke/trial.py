@@ -34,6 +34,8 @@ class TrialOptions:
     force: bool = False
     """Start the server although the preflight foresees a failure."""
     only: frozenset[str] = frozenset()
+    image_checks: frozenset[str] = frozenset()
+    """Of the image's own checks, run just these. The other stages stay as they are."""
     vllm_args: str = ""
 
 
@@ -64,7 +66,8 @@ class Trial:
             requests.check_files(ws.project, wanted.recipe)
         placement, absent = self._place(wanted.recipe if wanted else None)
         modalities = _taken(wanted.recipe.needs if wanted else frozenset(), placement.serving)
-        self.checks += static.static_checks(ws, runner, image, needs=modalities, only=only, log=log)
+        chosen = only or self.options.image_checks
+        self.checks += static.static_checks(ws, runner, image, needs=modalities, only=chosen, log=log)
         model = None
         if wanted:
             model, snapshot = prepare_model(ws, runner, image, wanted, config_only=bool(absent or self.failed))
