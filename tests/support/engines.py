@@ -57,8 +57,11 @@ def _tls(folder):
 
 
 @contextmanager
-def docker(hidden=None):
-    """A new Docker daemon, with no bridge and only the base. Yields the environments for its socket and for TLS."""
+def docker(hidden=None, programs=None):
+    """A new Docker daemon, with no bridge and only the base. Yields the environments for its socket and for TLS.
+
+    The daemon also finds the programs in the folder `programs`.
+    """
     with short_folder() as folder:
         (folder / "daemon.json").write_text("{}")
         tls_options, over_tls = _tls(folder)
@@ -74,7 +77,8 @@ def docker(hidden=None):
         def answers():
             return not subprocess.run(["docker", "info"], env=os.environ | env, capture_output=True).returncode
 
-        with services.daemon([*_without(hidden), *argv], folder / "log"):
+        found = {"PATH": f"{programs}:{os.environ['PATH']}"} if programs else {}
+        with services.daemon([*_without(hidden), *argv], folder / "log", env=os.environ | found):
             services.wait_until(answers, "dockerd")
             copy_base(["docker", "load"], env)
             yield env, env | over_tls

@@ -38,7 +38,8 @@ def doctor(ws: Workspace, target: Target | None, root: Path = Path("/")) -> list
 
     family: Family = target.accelerator if target else "cpu"
     found: list[Accelerator] = []
-    for candidate in [f for f in _FAMILIES if f == family or not target]:
+    here = not (engine and engine.remote)
+    for candidate in [f for f in _FAMILIES if here and (f == family or not target)]:
         try:
             devices = find_accelerators(candidate, root)
         except HostError as error:
@@ -48,8 +49,13 @@ def doctor(ws: Workspace, target: Target | None, root: Path = Path("/")) -> list
             family, found = candidate, devices
             checks += _accelerator_checks(host, engine, family, devices, target)
 
-    checks += [machine.check_shared_memory(host, family), machine.check_selinux(host)]
-    if engine:
+    if here:
+        checks += [machine.check_shared_memory(host, family), machine.check_selinux(host)]
+    else:
+        detail = "The engine is on another host, whose devices only a container can see."
+        fix = "`drydock smoke --require-hardware` checks them."
+        checks.append(Check(name="host-devices", status="skip", detail=detail, fix=fix))
+    if engine and here:
         checks.append(machine.check_weights_folder(host, engine, Path(constants.HF_HUB_CACHE)))
     checks.append(machine.check_token(get_token()))
     if target:

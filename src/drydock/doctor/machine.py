@@ -23,6 +23,7 @@ _WITHOUT_A_LOCK = 5 * GIB
 def check_engine(engine: Engine, target: Target | None) -> Check:
     name = "host-engine"
     found = f"{engine.name} {engine.version}{', rootless' if engine.rootless else ''}"
+    found += ", on another host" if engine.remote else ""
     if target and target.platform != engine.platform:
         detail = f"{found} runs {engine.platform}, and {target.name} is for {target.platform}."
         return Check(name=name, status="warn", detail=detail, fix=f"Build and serve on a {target.platform} host.")
@@ -36,14 +37,9 @@ def check_disk(ws: Workspace, engine: Engine | None, lock: Lock | None) -> Check
     files = [(wheel.sha256, wheel.size) for wheel in lock.wheels] if lock else []
     size = sum(size for _, size in files) if lock else _WITHOUT_A_LOCK
     cached = sum(size for sha256, size in files if ws.cache.files.path(sha256).exists())
-    needs = [
-        (ws.cache.root, size * _IN_CACHE - cached),
-        *(
-            [(engine.storage, size * _IN_ENGINE * (1 + engine.uses_containerd_store))]
-            if engine and not engine.remote
-            else []
-        ),
-    ]
+    needs = [(ws.cache.root, size * _IN_CACHE - cached)]
+    if engine and not engine.remote:
+        needs.append((engine.storage, size * _IN_ENGINE * (2 if engine.uses_containerd_store else 1)))
     disks: dict[int, tuple[Path, float]] = {}
     for path, needed in needs:
         # A rootful engine's folder is closed to its users, and its parent is usually on the same disk.

@@ -8,6 +8,8 @@ def run_spec(workload: Workload, engine: str, rootless: bool) -> RunSpec:
     settings, publish = workload.settings, None
     if isinstance(workload, Launch) and workload.network is None:
         publish = workload.address.host, workload.address.port, workload.listens_on.port
+    # A container that only looks at devices opens none, and its image may lack a group of that name.
+    groups = workload.groups() if isinstance(workload, Launch) or workload.placement.accelerators else []
     return RunSpec(
         image=workload.image,
         entrypoint=workload.entrypoint[0] if workload.entrypoint else None,
@@ -21,7 +23,7 @@ def run_spec(workload: Workload, engine: str, rootless: bool) -> RunSpec:
         shm_gib=settings.shm_gib,
         gpus=workload.device_names() if settings.cdi_kind else (),
         nodes=() if settings.privileged or settings.cdi_kind else workload.nodes(),
-        groups=["keep-groups"] if settings.groups and engine == "podman" and rootless else workload.groups(),
+        groups=["keep-groups"] if settings.groups and engine == "podman" and rootless else groups,
         privileged=settings.privileged,
         ptrace=workload.ptrace,
         lock_memory=settings.lock_memory and not rootless,

@@ -3,13 +3,20 @@
 import re
 import subprocess
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from drydock.project.recipe import Recipe
+from drydock.serving.devices import choose_devices
+from drydock.serving.image_under_test import examine
+from drydock.serving.launch import Workload
+from drydock.serving.placement import NoHardwareError
+from drydock.serving.runners.engine import EngineRunner
 from scripts import services
 from tests.support import engines
-from tests.support.candidates import new_repository
+from tests.support.candidates import new_repository, program
 from tests.support.cli import Drydock
 from tests.support.images import build_info
 from tests.support.runner_contract import EngineContract
@@ -17,13 +24,25 @@ from tests.support.serving import model_folder
 from tests.support.tiny import TARGET
 
 NO_PROGRAMS = {"PATH": "/nonexistent"}
+NVIDIA_HOOK = """
+import json, pathlib, sys
+spec = json.loads(pathlib.Path(json.load(sys.stdin)["bundle"], "config.json").read_text())
+asked = dict(each.split("=", 1) for each in spec["process"]["env"])["NVIDIA_VISIBLE_DEVICES"].split(",")
+used = {uuid: mib for uuid, mib in {"GPU-busy": 70000, "GPU-b": 0, "GPU-c": 0}.items() if {uuid, "all"} & set(asked)}
+rows = [f"echo {n}, {uuid}, 8.0, 81920, {used[uuid]}, 575.57, NVIDIA A100-SXM4-80GB" for n, uuid in enumerate(used)]
+smi = pathlib.Path(spec["root"]["path"], "usr/bin/nvidia-smi")
+smi.write_text("\\n".join(["#!/bin/sh", *rows]))
+smi.chmod(0o755)
+"""
+"""Stands in for NVIDIA's toolkit: a container gets an nvidia-smi that lists the GPUs which Docker asked for."""
 
 
 @pytest.fixture(scope="module")
 def ways(tiny_original, tmp_path_factory):
     hidden = tmp_path_factory.getbasetemp()
     with ExitStack() as stack:
-        socket, tls = stack.enter_context(engines.docker(hidden))
+        program(programs := stack.enter_context(engines.short_folder()), "nvidia-container-runtime-hook", NVIDIA_HOOK)
+        socket, tls = stack.enter_context(engines.docker(hidden, programs))
         ssh = stack.enter_context(engines.over_ssh(socket))
         podman = stack.enter_context(engines.podman_service(hidden)) | {"DRYDOCK_ENGINE": "podman"}
         yield {"socket": socket, "tls": tls, "ssh": ssh, "podman": podman}
@@ -70,6 +89,24 @@ def test_a_detached_server_answers_and_stops(tiny, ways, way, tmp_path):
         log = Path(tiny.json("serve", "--stop", "--port", port)["log"])
     assert "/v1/chat/completions" in log.read_text()
     assert not services.listening(port)
+
+
+def test_gpus_are_found_on_the_daemons_host_and_asked_for_by_uuid(tiny, ways, ws, monkeypatch):
+    for name, value in (ways["tls"] | {"CUDA_VISIBLE_DEVICES": "7"}).items():
+        monkeypatch.setenv(name, value)
+    runner = EngineRunner(ws)
+    image = replace(examine(ws, runner, runner.open_image("tiny")), family="cuda", architectures=["8.0"])
+
+    def given(gpus, count):
+        recipe = Recipe(name="r", repository="a/b", serve={"tensor-parallel-size": count})
+        placement = choose_devices(ws, runner, image, recipe, gpus)
+        assert placement.hardware == "a100-80gb"
+        done = runner.run(Workload(image.reference, placement, entrypoint=["nvidia-smi"]), timeout=120)
+        return re.findall(r"GPU-\w+", done.stdout)
+
+    assert (given("", 2), given("0", 1)) == (["GPU-b", "GPU-c"], ["GPU-busy"])
+    with pytest.raises(NoHardwareError, match="needs 4 devices"):
+        given("", 4)
 
 
 def test_a_daemon_out_of_reach_is_a_fault_of_the_host(tiny, ways, tmp_path):
