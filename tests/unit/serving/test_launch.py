@@ -191,7 +191,7 @@ def test_a_probe_that_the_engine_loses_is_no_fault_of_the_image(tmp_path, monkey
         """echo '[{"State": {"Running": true}}]'\n"""
     )
     engine.chmod(0o755)
-    running = server.Server(PodmanContainer(str(engine), "c"), "python", Address(), "m", Limits(), tmp_path, 0)
+    running = server.Server(PodmanContainer(str(engine), "c"), tmp_path, "python", Address(), "m", Limits(), 0)
     with pytest.raises(HostError, match="database is locked"):
         running.explain(running.await_ready().checks[0], dying=False)
     assert "database is locked" in (tmp_path / "engine.log").read_text()
