@@ -14,12 +14,13 @@ from drydock.probes.messages import LayerCache
 
 BLOCK = 16
 
-Kind = Literal["full", "window", "state", "none"]
+Kind = Literal["full", "window", "state", "hybrid", "none"]
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("full_attention", "attention", "*"), "full"),
     **dict.fromkeys(("sliding_attention", "chunked_attention"), "window"),
     **dict.fromkeys(("linear_attention", "mamba", "mamba2", "conv", "M"), "state"),
     **dict.fromkeys(("mlp", "moe", "-", "E"), "none"),
+    "hybrid": "hybrid",
 }
 
 
@@ -96,6 +97,8 @@ def layer_kinds(config: Config) -> list[Kind]:
     indices = range(count)
     if names := config.listed("layer_types", "layers_block_type") or text.get("hybrid_override_pattern"):
         names = names if isinstance(names, list) else list(str(names))
+        if set(map(str, names)) == {"full_attention"} and config.text.get("sliding_window") and _window(config):
+            return ["window"] * count  # vLLM reads the types only where they differ.
         return [_KINDS.get(str(names[index % len(names)]), "full") for index in indices]
     if (attending := _attending(config)) is not None:
         return ["full" if index in attending else "state" for index in indices]
@@ -120,7 +123,9 @@ def cache_layers(
     # The last layers of some models read an earlier layer's cache.
     kinds = kinds[: max(len(kinds) - config.number("num_kv_shared_layers"), 0)]
     layers: Counter[CacheLayer] = Counter()
-    for kind, count in Counter(kinds).items():
+    both: tuple[Kind, ...] = ("state", "full")
+    parts = (part for each in kinds for part in (both if each == "hybrid" else [each]))
+    for kind, count in Counter(parts).items():
         if kind == "state":
             layers[CacheLayer(state_bytes=_state_bytes(config, model_bytes) // tp)] += count
         elif kind != "none":
@@ -166,6 +171,8 @@ def _attending(config: Config) -> list[int] | range | None:
     """The layers with attention, in a model whose others are recurrent."""
     if (listed := config.listed("attn_layer_indices", "full_attn_idxs")) is not None:
         return listed
+    if "attn_layer_indices" in config.text:
+        return []
     if flags := config.listed("attn_type_list"):
         return [index for index, flag in enumerate(flags) if flag]
     if isinstance(linear := config.text.get("linear_attn_config"), dict):

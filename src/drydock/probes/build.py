@@ -56,6 +56,10 @@ def _build(model_config: Any) -> tuple[Any, Any]:
     initialize = pretend.find("vllm.model_executor.model_loader.utils:initialize_model")
     model_config.enforce_eager = True
     config = configs.VllmConfig(model_config=model_config, device_config=configs.DeviceConfig(device="cpu"))
+    # As vLLM's argument parser does, where the layers don't choose their own window.
+    text = model_config.hf_text_config
+    if len(set(getattr(text, "layer_types", None) or ())) < 2:
+        config.cache_config.sliding_window = getattr(text, "sliding_window", None)
     with configs.set_current_vllm_config(config), tempfile.TemporaryDirectory() as folder:
         distributed.init_distributed_environment(1, 0, f"file://{folder}/store", 0, "gloo")
         distributed.initialize_model_parallel()

@@ -6,4 +6,5 @@ set_current_vllm_config = nullcontext
 
 
 class VllmConfig(SimpleNamespace):
+    cache_config = SimpleNamespace()
     compilation_config = SimpleNamespace(static_forward_context={})

@@ -31,6 +31,7 @@ class AsyncEngineArgs:
         limits = self.flags.limit_mm_per_prompt
         return SimpleNamespace(
             hf_config=SimpleNamespace(model_type=kind),
+            hf_text_config=SimpleNamespace(),
             architecture=architectures[0],
             registry=registry,
             dtype="bfloat16",
