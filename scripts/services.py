@@ -1,14 +1,17 @@
-"""A real registry and a working podman, for the demo, the benchmark and the tests.
+"""A real registry, a Docker daemon and a working podman, for the demo, the benchmark and the tests.
 
 Nothing here changes the host's own configuration.
 """
 
+import os
 import resource
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 BASE = "localhost/drydock-base:bookworm"
 
@@ -73,3 +76,36 @@ def registry(folder, http="", more=""):
     with daemon([program, "serve", folder / "config.yml"], folder / "log"):
         wait_until(lambda: listening(port), "the registry")
         yield f"127.0.0.1:{port}"
+
+
+@contextmanager
+def short_folder():
+    """Socket paths have a limit that pytest's folders exceed, and another user can't enter those."""
+    folder = Path(tempfile.mkdtemp(prefix="drydock-"))
+    folder.chmod(0o755)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def dockerd(*options, under=()):
+    """An empty Docker daemon with no bridge, started by the command `under`. Yields the environment that reaches it."""
+    with short_folder() as folder:
+        (folder / "daemon.json").write_text("{}")
+        argv = ["dockerd", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+        argv += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--pidfile={folder}/pid"]
+        argv += [f"--config-file={folder}/daemon.json", f"--host=unix://{folder}/sock", *options]
+        # The client that came with the daemon goes first: a newer one can't build without buildx.
+        (folder / "bin").mkdir()
+        (folder / "bin/docker").symlink_to("/usr/bin/docker")
+        path = f"{folder / 'bin'}:{os.environ['PATH']}"
+        env = {"DOCKER_HOST": f"unix://{folder}/sock", "DRYDOCK_ENGINE": "docker", "PATH": path}
+
+        def answers():
+            return not subprocess.run(["docker", "info"], env=os.environ | env, capture_output=True).returncode
+
+        with daemon([*under, *argv], folder / "log"):
+            wait_until(answers, "dockerd")
+            yield env

@@ -105,6 +105,7 @@ class Settings:
     repo = Variable(
         str, "The repository that holds candidates, releases and runtime stages, such as `ghcr.io/acme/vllm`."
     )
+    upload = Variable(_switch, "Set it to `1` to upload each layer to that repository as soon as it is packed.")
     plain_http = Variable(_words, "A comma list of registries, each as `host:port`, that are reached without TLS.")
     layer_limit = Variable(_size, "The largest layer that the registry takes, such as `20GiB`, or `0` for no limit.")
 

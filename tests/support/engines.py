@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 import trustme
 
 from scripts import services
+from scripts.services import short_folder
 from tests.support import ROOT, TOOLS
 from tests.support.cli import Drydock
 
@@ -23,17 +23,6 @@ USER = f"drydock-test-{os.getpid()}"  # Another checkout may be running these te
 def copy_base(load, env):
     with subprocess.Popen(["podman", "save", services.BASE], stdout=subprocess.PIPE) as save:
         subprocess.run(load, stdin=save.stdout, env=os.environ | env, check=True, capture_output=True, cwd="/")
-
-
-@contextmanager
-def short_folder():
-    """Socket paths have a limit that pytest's folders exceed, and another user can't enter those."""
-    folder = Path(tempfile.mkdtemp(prefix="drydock-"))
-    folder.chmod(0o755)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _without(hidden):
@@ -63,23 +52,9 @@ def docker(hidden=None, programs=None):
     The daemon also finds the programs in the folder `programs`.
     """
     with short_folder() as folder:
-        (folder / "daemon.json").write_text("{}")
         tls_options, over_tls = _tls(folder)
-        argv = ["dockerd", "--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false", *tls_options]
-        argv += [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--pidfile={folder}/pid"]
-        argv += [f"--config-file={folder}/daemon.json", f"--host=unix://{folder}/sock"]
-        # The client that came with the daemon goes first: a newer one can't build without buildx.
-        (folder / "bin").mkdir()
-        (folder / "bin/docker").symlink_to("/usr/bin/docker")
-        path = f"{folder / 'bin'}:{os.environ['PATH']}"
-        env = {"DOCKER_HOST": f"unix://{folder}/sock", "DRYDOCK_ENGINE": "docker", "PATH": path}
-
-        def answers():
-            return not subprocess.run(["docker", "info"], env=os.environ | env, capture_output=True).returncode
-
-        found = {"PATH": f"{programs}:{os.environ['PATH']}"} if programs else {}
-        with services.daemon([*_without(hidden), *argv], folder / "log", env=os.environ | found):
-            services.wait_until(answers, "dockerd")
+        found = ["env", f"PATH={programs}:{os.environ['PATH']}"] if programs else []
+        with services.dockerd(*tls_options, under=[*_without(hidden), *found]) as env:
             copy_base(["docker", "load"], env)
             yield env, env | over_tls
 

@@ -67,14 +67,17 @@ class Stack:
         return check
 
 
+def fatbin_entry(name, payload=bytes(8), flags=0):
+    """An entry such as "sm_80", "sm_90a", "compute_80" (PTX 8.8) or "lto_80"."""
+    kind, number = name.split("_")
+    flags |= {"a": 1 << 20, "f": 1 << 21}.get(number[-1], 0)
+    fields = ({"compute": 1, "sm": 2, "lto": 8}[kind], 0x101, 64, len(payload), 8, 8, int(number.rstrip("af")), flags)
+    return struct.pack("<HHIQ8xHHI8xQ16x", *fields) + payload
+
+
 def fatbin(*entries):
-    """One fat binary, from entries such as "sm_80", "sm_90a" and "compute_80" (PTX 8.8)."""
-    body = b""
-    for entry in entries:
-        kind, number = entry.split("_")
-        flags = {"a": 1 << 20, "f": 1 << 21}.get(number[-1], 0)
-        fields = (1 if kind == "compute" else 2, 0x101, 64, 8, 8, 8, int(number.rstrip("af")), flags)
-        body += struct.pack("<HHIQ8xHHI8xQ", *fields).ljust(72, b"\0")
+    """One fat binary, from entries or their names."""
+    body = b"".join(fatbin_entry(entry) if isinstance(entry, str) else entry for entry in entries)
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 from drydock import oci
 from drydock.attachments import tags
-from drydock.project.build_info import BuildInfo
+from drydock.project.build_info import BuildInfo, SlimmedWheel
 from drydock.project.target import DEEP_GEMM
 
 
@@ -66,7 +66,7 @@ def _component(role: str, kind: str, name: str, version: str | None, **qualifier
 
 
 def _python_package(build: BuildInfo, name: str, version: str) -> oci.Json:
-    """Says which paths of a partial wheel are there, and nests DeepGEMM in the package that brought it."""
+    """Says what a partial or slimmed wheel lacks, and nests DeepGEMM in the package that brought it."""
     component = _component("library", "pypi", name, version)
     if partial := next((wheel for wheel in build.partial_wheels if wheel.name == name), None):
         component |= {
@@ -74,10 +74,23 @@ def _python_package(build: BuildInfo, name: str, version: str) -> oci.Json:
             "hashes": [{"alg": "SHA-256", "content": partial.sha256}],
             "properties": [{"name": "drydock:path", "value": path} for path in partial.paths],
         }
+    if build.slim and (slimmed := next((wheel for wheel in build.slim.wheels if wheel.name == name), None)):
+        component["pedigree"] = {
+            "ancestors": [{key: component[key] for key in ("type", "name", "version", "purl")}],
+            "notes": _slim_notes(slimmed, build.slim.architectures),
+        }
     if name == build.deep_gemm_from != DEEP_GEMM:
         inner = {"type": "library", "bom-ref": f"{component['purl']}#deep_gemm", "name": "DeepGEMM"}
         component["components"] = [inner | ({"version": known} if (known := build.inventory.deep_gemm) else {})]
     return component
+
+
+def _slim_notes(wheel: SlimmedWheel, architectures: list[str]) -> str:
+    lines = [f"Slimmed by drydock for {', '.join(architectures) or 'no NVIDIA GPU'}, as {wheel.licence} allows."]
+    for path, counts in wheel.blanked.items():
+        lines += [f"{path}: {count} bytes of {kind} sections blanked." for kind, count in counts.items()]
+    lines += [f"{wheel.files_left_out} files left out."] if wheel.files_left_out else []
+    return "\n".join(lines)
 
 
 def _models(build: BuildInfo) -> list[oci.Json]:

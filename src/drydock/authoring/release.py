@@ -19,7 +19,8 @@ from drydock.errors import CheckError, InputError
 from drydock.indexes.simple import Link
 from drydock.indexes.target_indexes import Indexes
 from drydock.lock.catalogue import Catalogue
-from drydock.probes.static.kernels import Code, modules_of
+from drydock.probes.fatbin import Code
+from drydock.probes.static.kernels import modules_of
 from drydock.project.target import Target
 from drydock.schema import Document, Line, PackageName
 from drydock.util import disk, files

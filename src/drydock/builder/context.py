@@ -8,6 +8,8 @@ import installer
 
 from drydock.builder.overlay import Overlay, folder_mode
 from drydock.packer import plan
+from drydock.packer.layer import blaming
+from drydock.packer.slim.wheel import SlimWheel
 from drydock.project.target import Target
 from drydock.runtime.context import IN_IMAGE, link, make_room, write
 from drydock.workspace import Workspace
@@ -16,7 +18,7 @@ from drydock.workspace import Workspace
 def add_wheels(ws: Workspace, target: Target, wheels: Sequence[plan.Wheel], overlay: Overlay, folder: Path) -> None:
     """`wheels` are in the cache already, and in the order to install them."""
     for wheel in wheels:
-        link(ws.cache.files.path(wheel.sha256), folder / "wheels" / wheel.filename)
+        _add_wheel(ws, wheel, folder / "wheels" / wheel.filename)
     paths = {wheel.filename: wheel.only for wheel in wheels}
     steps = {"python": target.python, "writable": plan.writable(target), "wheels": paths}
     write(folder / "wheels" / "plan.json", json.dumps(steps, indent=1).encode())
@@ -33,3 +35,19 @@ def add_wheels(ws: Workspace, target: Target, wheels: Sequence[plan.Wheel], over
         path = folder / "overlay" / name.lstrip("/")
         make_room(path)
         path.symlink_to(destination)
+
+
+def _add_wheel(ws: Workspace, wheel: plan.Wheel, path: Path) -> None:
+    source = ws.cache.files.path(wheel.sha256)
+    if not wheel.slim:
+        link(source, path)
+        return
+    make_room(path)
+    with (
+        ws.report.task(f"Slimming {wheel.name}"),
+        ws.cache.scratch() as scratch,
+        blaming(wheel),
+        SlimWheel(source, wheel.slim, scratch, wheel.only) as slim,
+    ):
+        slim.save(path)
+    path.chmod(0o644)

@@ -12,10 +12,14 @@ from drydock.oci import Compression
 from drydock.oci.store import Store
 from drydock.oci.tar import TarWriter
 from drydock.packer import plan
+from drydock.packer.slim.rules import devices_of
 from drydock.project.build_info import INPUTS_PATH, Inputs
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
+from drydock.runtime import comments
+from drydock.runtime.context import IN_IMAGE
 from drydock.runtime.in_image.install import site_packages
+from drydock.runtime.render import CHECK_GPU, KEPT_GPUS
 from drydock.workspace import Workspace
 
 CUDA_HOME = "/usr/local/cuda"
@@ -42,12 +46,19 @@ class Overlay:
 def overlay(ws: Workspace, target: Target, lock: Lock) -> Overlay:
     record = Inputs(target=target, lock=lock).model_dump(mode="json", by_alias=True)
     links = _cuda_links(ws, target, lock) if target.cuda else {}
-    return Overlay(target_files(ws, target) | {INPUTS_PATH: File(oci.encode(record) + b"\n")}, links)
+    own = {INPUTS_PATH: File(oci.encode(record) + b"\n")} | (_gpu_check(target) if target.slim and target.cuda else {})
+    return Overlay(target_files(ws, target) | own, links)
 
 
 def folder_mode(path: str) -> int:
     """Any UID may run the image, so its home stays open to all."""
     return 0o1777 if f"{path}/".startswith("/home/vllm/") else 0o755
+
+
+def _gpu_check(target: Target) -> dict[str, File]:
+    kept = {"architectures": target.torch_architectures.replace(" ", ", "), "devices": devices_of(target)}
+    program = comments.bare_python((IN_IMAGE / "check_gpu.py").read_text())
+    return {CHECK_GPU: File(program.encode()), KEPT_GPUS: File(oci.encode(kept) + b"\n")}
 
 
 def _cuda_links(ws: Workspace, target: Target, lock: Lock) -> dict[str, str]:

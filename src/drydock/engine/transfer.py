@@ -91,6 +91,11 @@ def holds(engine: Engine, reference: str, image: oci.Image) -> bool:
     return bool(found and found.is_copy_of(image))
 
 
+def loads_in_parts(engine: Engine) -> bool:
+    """Whether `load` can leave out the layers that the engine has."""
+    return not engine.remote if engine.name == "podman" else not engine.uses_containerd_store
+
+
 def load(engine: Engine, store: Store, image: oci.Image, reference: str) -> None:
     """Give the engine a copy called `reference`. Layers that it shares with its other images are not sent."""
     if engine.name == "podman" and not engine.remote:

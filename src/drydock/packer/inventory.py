@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from drydock import oci
 from drydock.oci.store import Store
 from drydock.packer import rpm_database
-from drydock.project.build_info import Inventory
+from drydock.project.build_info import SLIM_NOTE, Inventory, SlimmedWheel
 from drydock.util import disk
 
 Facts = dict[str, dict[str, dict[str, str]] | None]
@@ -39,6 +39,13 @@ def _conda(text: str) -> dict[str, str]:
     return {record["name"]: record["version"]}
 
 
+def _slim_note(text: str) -> dict[str, str]:
+    """Counted, since it may name ten thousand files."""
+    note = json.loads(text)
+    sizes = note.pop("left_out").values()
+    return {note["name"]: json.dumps(note | {"files_left_out": len(sizes), "bytes_left_out": sum(sizes)})}
+
+
 def _assigned(variable: str) -> Callable[[str], dict[str, str]]:
     pattern = re.compile(rf"""^{variable} ?= ?["'](.*)["']""", re.MULTILINE)
     return lambda text: {"": found[1]} if (found := pattern.search(text)) else {}
@@ -58,6 +65,7 @@ _READERS = [
         re.compile(rf"{_SITE}/vllm/third_party/deep_gemm/__init__\.py"),
         _of_text(_assigned("__version__")),
     ),
+    ("slimmed", re.compile(rf"{_SITE}/[^/]+\.dist-info/{re.escape(SLIM_NOTE)}"), _of_text(_slim_note)),
     ("os_packages", re.compile(r"/var/lib/dpkg/status"), _of_text(_dpkg)),
     ("rpms", re.compile(r"/opt/drydock/rpms\.txt"), _of_text(_rpm_list)),
     ("rpms", re.compile(r"/(var/lib|usr/lib/sysimage)/rpm/rpmdb\.sqlite"), rpm_database.installed),
@@ -80,13 +88,23 @@ def remember(store: Store, digest: str, facts: Facts) -> None:
     disk.write_text(_record(store, digest), json.dumps(facts))
 
 
-def read(store: Store, image: oci.Image) -> Inventory:
+def slimmed(store: Store, image: oci.Image) -> list[SlimmedWheel]:
+    notes = (text for fact in _merged(store, image).values() for text in (fact or {}).get("slimmed", {}).values())
+    return sorted(map(SlimmedWheel.model_validate_json, notes), key=lambda wheel: wheel.name)
+
+
+def _merged(store: Store, image: oci.Image) -> Facts:
     merged: Facts = {}
     for layer in image.layers:
         facts = _facts(store, layer.digest)
         for gone in (path for path, fact in facts.items() if fact is None):
             merged = {path: fact for path, fact in merged.items() if not f"{path}/".startswith(f"{gone}/")}
         merged |= facts
+    return merged
+
+
+def read(store: Store, image: oci.Image) -> Inventory:
+    merged = _merged(store, image)
     found: dict[str, dict[str, str]] = {kind: {} for kind, _, _ in _READERS}
     prefix, python = _vllms_python(merged)
     for path, fact in merged.items():

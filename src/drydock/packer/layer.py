@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -18,7 +19,8 @@ from drydock.oci import Compression
 from drydock.oci.store import ZSTD_LEVEL, Store
 from drydock.oci.tar import TarWriter
 from drydock.packer import inventory
-from drydock.packer.plan import Group
+from drydock.packer.plan import Group, Wheel
+from drydock.packer.slim.wheel import SlimWheel
 from drydock.runtime.in_image import bytecode, install
 from drydock.schema import fingerprint
 from drydock.util import process
@@ -61,16 +63,24 @@ def pack(job: Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
         # podman refuses a layer that holds a path twice, so the wheel that wins goes first.
         for wheel in reversed(job.group.wheels):
             mine = _Files(tar, sources, facts, python)
-            try:
-                install.unpack(cache.files.path(wheel.sha256), wheel.filename, python, mine.put, wheel.only)
-            except _BAD_WHEEL as error:
-                raise CheckError(f"Can't install {wheel.filename}: {error}") from None
+            path = cache.files.path(wheel.sha256)
+            with blaming(wheel):
+                source = SlimWheel(path, wheel.slim, scratch, wheel.only) if wheel.slim else path
+                install.unpack(source, wheel.filename, python, mine.put, wheel.only)
         if sources.tell():
-            for path, content in _compile(engine, runtime, sources, scratch / "pyc"):
-                tar.add(path, content)
+            for name, content in _compile(engine, runtime, sources, scratch / "pyc"):
+                tar.add(name, content)
         tar.close()
     inventory.remember(store, layer.blob.digest, facts)
     return layer.blob
+
+
+@contextmanager
+def blaming(wheel: Wheel) -> Iterator[None]:
+    try:
+        yield
+    except _BAD_WHEEL as error:
+        raise CheckError(f"Can't install {wheel.filename}: {error}") from None
 
 
 @dataclass

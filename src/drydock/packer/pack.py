@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
@@ -26,9 +26,20 @@ from drydock.workspace import Workspace
 
 
 def pack_layers(
-    ws: Workspace, target: Target, lock: Lock, groups: Sequence[plan.Group], runtime: Runtime, compression: Compression
+    ws: Workspace,
+    target: Target,
+    lock: Lock,
+    groups: Sequence[plan.Group],
+    runtime: Runtime,
+    compression: Compression,
+    *,
+    ready: Callable[[int, oci.Blob], None] = lambda _position, _blob: None,
+    bottom_up: bool = False,
 ) -> list[oci.Blob]:
-    """A layer for each group. Only those that the store lacks are packed, and only their wheels are fetched."""
+    """A layer for each group. Only those that the store lacks are packed, and only their wheels are fetched.
+
+    If any is packed, `ready` hears of each layer as soon as the store has it.
+    """
     jobs = [layer.Job(group, lock.python, runtime.image.digest, plan.writable(target), compression) for group in groups]
     blobs = {job.key: blob for job in jobs if (blob := _packed(ws.store, job))}
     if missing := [job for job in jobs if job.key not in blobs]:
@@ -37,11 +48,22 @@ def pack_layers(
         size = sum(job.group.size for job in missing)
         disk.require_space(ws.cache.root, size, "Packing the layers")
         image = runtime.in_engine(ws)
+        for position, job in enumerate(jobs):
+            if job.key in blobs:
+                ready(position, blobs[job.key])
+        # The longest first leaves no core with a big one at the end, but an engine can only start at the bottom.
+        in_order = missing if bottom_up else sorted(missing, key=_cost, reverse=True)
         with ws.report.task(f"Packing {len(missing)} of {len(jobs)} layers", size) as advance:
-            for job, blob in _in_parallel(ws, missing, image):
+            for job, blob in _in_parallel(ws, in_order, image):
                 blobs[job.key] = blob
+                ready(jobs.index(job), blob)
                 advance(job.group.size)
     return [blobs[job.key] for job in jobs]
+
+
+def _cost(job: layer.Job) -> int:
+    """Small wheels cost more than their size, being mostly Python to compile."""
+    return job.group.size * (8 if len(job.group.wheels) > 1 else 1)
 
 
 def _packed(store: Store, job: layer.Job) -> oci.Blob | None:
@@ -55,11 +77,8 @@ def _packed(store: Store, job: layer.Job) -> oci.Blob | None:
 def _in_parallel(ws: Workspace, jobs: list[layer.Job], runtime: str) -> Iterator[tuple[layer.Job, oci.Blob]]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     pool = ProcessPoolExecutor(min(cores, len(jobs)), multiprocessing.get_context("spawn"), _start_worker)
-    # The longest first, so that no core is left with a big one at the end. Small wheels cost more than
-    # their size, being mostly Python to compile.
-    by_cost = sorted(jobs, key=lambda job: -job.group.size * (8 if len(job.group.wheels) > 1 else 1))
     try:
-        futures = {pool.submit(_work, job, ws.cache, ws.engine, runtime): job for job in by_cost}
+        futures = {pool.submit(_work, job, ws.cache, ws.engine, runtime): job for job in jobs}
         for future in as_completed(futures):
             yield futures[future], future.result()
     except BrokenProcessPool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 
+from drydock.packer.slim.rules import Slimming
 from drydock.project.target import Target
 from drydock.runtime.in_image.install import site_packages
 from drydock.schema import Document
@@ -30,10 +31,13 @@ class Wheel:
     size: int
     built_here: bool = False
     only: tuple[str, ...] = ()
+    slim: Slimming | None = None
 
     @property
     def content(self) -> object:
         """What decides its files in a layer."""
+        if self.slim:
+            return [self.sha256, self.only, self.slim.key]
         return [self.sha256, self.only] if self.only else self.sha256
 
 

@@ -17,9 +17,27 @@ _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _TAG = struct.Struct("<qQ")
 _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SYMENT, _SONAME = 1, 4, 5, 6, 10, 11, 14
+_SHARED, _CUDA, _NO_BITS = 3, 190, 8
+_LOADED, _COMPRESSED = 0x2, 0x800
+# For each OS ABI and its version, where in a cubin's flags its architecture stands.
+_CUBIN_ABIS = {(0x33, 7): 0, (0x41, 8): 8}
 
 # Each machine's number, and its code for `return 100`, which to CUDA means that there is no device.
 _MACHINES = {"x86_64": (62, bytes.fromhex("b864000000c3")), "aarch64": (183, bytes.fromhex("800c8052c0035fd6"))}
+
+
+class Section(NamedTuple):
+    name: str
+    start: int
+    end: int
+    flags: int
+    in_file: bool
+    header: int
+    """Where its entry in the table starts."""
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self.flags & _LOADED)
 
 
 class Library(NamedTuple):
@@ -50,17 +68,40 @@ def opened(path: Path) -> Iterator[Library]:
             yield Library(b"", {})
             return
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            yield Library(content, _sections(content))
+            yield Library(content, {each.name: (each.start, each.end) for each in section_table(content)})
 
 
-def _sections(content: mmap.mmap) -> dict[str, tuple[int, int]]:
+def section_table(content: mmap.mmap | bytes) -> list[Section]:
     try:
         header = _HEADER.unpack_from(content)
-        table = [_SECTION.unpack_from(content, header[6] + number * _SECTION.size) for number in range(header[12])]
+        places = [header[6] + number * _SECTION.size for number in range(header[12])]
+        table = [_SECTION.unpack_from(content, place) for place in places]
         names = table[header[13]][4]
-        return {_text_at(content, names + entry[0]): (entry[4], entry[4] + entry[5]) for entry in table}
+        return [
+            Section(_text_at(content, names + name), start, start + size, flags, kind != _NO_BITS, place)
+            for place, (name, kind, flags, _, start, size, *_) in zip(places, table)
+        ]
     except (struct.error, IndexError, OverflowError):
-        return {}
+        return []
+
+
+def emptied(content: mmap.mmap | bytes, section: Section) -> bytes:
+    """A section's header, changed to say that it holds nothing."""
+    name, kind, flags, address, start, _, *rest = _SECTION.unpack_from(content, section.header)
+    return _SECTION.pack(name, kind, flags & ~_COMPRESSED, address, start, 0, *rest)
+
+
+def is_shared_library(head: bytes) -> bool:
+    return head.startswith(_MAGIC) and len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == _SHARED
+
+
+def cubin_architecture(head: bytes) -> int | None:
+    """What a cubin file is for, from its first bytes. None for any other file, or a version that is not known."""
+    if not head.startswith(_MAGIC) or len(head) < _HEADER.size:
+        return None
+    identity, _, machine, _, _, _, _, flags, *_ = _HEADER.unpack_from(head)
+    shift = _CUBIN_ABIS.get((identity[7], identity[8]))
+    return flags >> shift & 0xFF if machine == _CUDA and shift is not None else None
 
 
 def _text_at(content: mmap.mmap | bytes, offset: int) -> str:

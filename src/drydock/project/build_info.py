@@ -11,6 +11,8 @@ from drydock.project.target import Target
 from drydock.schema import Digest, Name, Record, RecordDocument, Sha256, added
 
 INPUTS_PATH = "/opt/drydock/inputs.json"
+SLIM_NOTE = "drydock-slim.json"
+"""In the .dist-info folder of each package that a slim build changed."""
 TARGET_LABEL = "dev.drydock.target"
 LOCK_LABEL = "dev.drydock.lock"
 BAKED_MODEL_ENV = "DRYDOCK_MODEL"
@@ -81,6 +83,23 @@ class PartialWheel(Record):
     filename: str
     sha256: Sha256
     paths: list[str]
+
+
+class SlimmedWheel(Record):
+    """What a slim build took from a package. Its note in the image names the files that were left out."""
+
+    name: str
+    licence: str
+    blanked: dict[str, dict[str, int]]
+    """For each library that was edited, how many bytes of `kernels` and of `debug` information became zeros."""
+    files_left_out: int
+    bytes_left_out: int
+
+
+class Slim(Record):
+    architectures: list[str]
+    """The GPUs whose kernels were kept."""
+    wheels: list[SlimmedWheel]
 
 
 class BakedModel(Record):
@@ -156,6 +175,7 @@ class BuildInfo(RecordDocument):
     inventory: Inventory
     built_wheels: list[BuiltWheel] = []
     partial_wheels: list[PartialWheel] = added([])
+    slim: Slim | None = added(None)
     deep_gemm_from: str | None = added(None)
     """The package whose wheel holds DeepGEMM."""
     baked_model: BakedModel | None = None

@@ -145,6 +145,7 @@ class Target(Document):
     labels: Labels = added({})
     path: list[PathEntry] = added([])
     entrypoint: list[Annotated[Line, Field(min_length=1)]] = added([])
+    slim: bool = added(False)
 
     @model_validator(mode="before")
     @classmethod

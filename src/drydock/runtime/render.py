@@ -14,11 +14,13 @@ from drydock.project.folder import Project
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
 from drydock.runtime.comments import instructions
+from drydock.runtime.in_image.install import INTERPRETER
 from drydock.runtime.package_managers import package_manager
 from drydock.util import disk, files
 
 OWN_TEMPLATE = "Containerfile.j2"
 STAGES = ("header", "os", "runtime", "image")
+CHECK_GPU, KEPT_GPUS = "/opt/drydock/check_gpu.py", "/opt/drydock/gpus.json"
 
 
 def containerfile_path(project: Project, target: Target) -> Path:
@@ -48,8 +50,11 @@ def labels(target: Target, lock: Lock | None) -> dict[str, str]:
     return {name: value for name, value in found.items() if value} | target.labels
 
 
-def entrypoint(target: Target) -> list[str]:
-    return [*target.entrypoint, "/opt/python/bin/python", "/opt/drydock/entrypoint.py", target.launcher]
+def entrypoint(target: Target) -> list[str] | None:
+    """The last stage's own, if it wraps that of the runtime stage."""
+    check = [INTERPRETER, CHECK_GPU, KEPT_GPUS] if target.slim and target.cuda else []
+    wrappers = [*target.entrypoint, *check]
+    return [*wrappers, INTERPRETER, "/opt/drydock/entrypoint.py", target.launcher] if wrappers else None
 
 
 def render(
@@ -139,7 +144,7 @@ def _render(
         "pins": pins(target, lock),
         "labels": labels(target, lock),
         "os": package_manager(target),
-        "entrypoint": json.dumps(entrypoint(target), ensure_ascii=False),
+        "entrypoint": (words := entrypoint(target)) and json.dumps(words, ensure_ascii=False),
     }
     try:
         text = environment.get_template(name).render(values, stages=stages, parents=parents)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drydock.probes import elf
+from drydock.probes.fatbin import read as read_fatbins
 from drydock.probes.static import kernels
 from tests.support.stacks import Stack, expect, fatbin
 
@@ -132,7 +133,7 @@ def test_kernels_cover_the_architectures(stack):
     + [(f"{kind}_100f", [100, 103]) for kind in ("sm", "compute")],
 )
 def test_where_code_runs(entry, devices):
-    ((code,),) = kernels.modules_in(fatbin(entry), 0, 1000)
+    (((_, _, code),),) = (found.entries for found in read_fatbins(fatbin(entry), 0, 1000))
     assert [device for device in (75, 80, 86, 90, 100, 103, 120) if code.runs_on(device)] == devices
 
 
@@ -144,8 +145,8 @@ def test_the_driver_that_ptx_needs():
 @given(st.binary(max_size=200), st.integers(0, 88))
 def test_a_damaged_fat_binary_hides_nothing_before_it(noise, cut):
     content = fatbin("sm_80") + fatbin("sm_90")[:cut] + noise
-    assert str(next(kernels.modules_in(content, 0, 10**6))[0]) == "sm_80"
-    assert len(list(kernels.modules_in(content, 0, 10**6))) <= len(content) // 16
+    assert str(next(read_fatbins(content, 0, 10**6)).entries[0].code) == "sm_80"
+    assert len(list(read_fatbins(content, 0, 10**6))) <= len(content) // 16
 
 
 def test_a_truncated_library_has_no_sections(stack):

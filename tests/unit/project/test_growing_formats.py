@@ -77,10 +77,10 @@ def test_a_newer_lock_keeps_its_keys_and_its_fingerprint():
 
 def test_a_newer_target_is_read_from_an_image_but_a_typo_is_still_refused():
     data = files.read_json(SAMPLES / "inputs.json")
-    data["target"]["slim"] = True
+    data["target"]["future"] = True
     next(iter(data["target"]["pins"].values()))["newer"] = 1
     assert files.parse(Inputs, data, "inputs").target.name == "tiny"
-    with pytest.raises(InputError, match="unknown key 'slim'"):
+    with pytest.raises(InputError, match="unknown key 'future'"):
         files.parse(Target, data["target"], "target.toml")
 
 

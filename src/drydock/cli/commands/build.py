@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     builder="pack (the default) or containerfile (DRYDOCK_BUILDER).",
     base=BASE,
     no_load="Leave the image in drydock's store. smoke loads it when it needs it; push does not need it.",
+    slim="Leave out the kernels of other GPUs than the target's, as `slim = true` in a target does.",
     compression="zstd (the default) or gzip (DRYDOCK_COMPRESSION).",
     repo="Reuse the runtime stage that was pushed to this repository (DRYDOCK_REPO).",
+    upload="Upload each layer to --repo as soon as it is packed, so that push has little left (DRYDOCK_UPLOAD).",
     model="Bake this model's weights in: a recipe, a Hub id or a folder.",
     vllm_repo="Build vLLM from this git repository.",
     vllm_ref="The branch, tag or commit of --vllm-repo.",
@@ -42,6 +44,8 @@ def build(
     wheel: str = "",
     source_network: bool = False,
     jobs: int = 0,
+    slim: bool = False,
+    upload: bool = False,
 ) -> Outcome:
     """Build a target's image.
 
@@ -49,11 +53,12 @@ def build(
     and writes its build-info to manifests/.
 
         drydock build --target cuda-a100
+        drydock build --target cuda-a100 --slim
         drydock build --target cuda-a100 --bake smollm2
     """
     from drydock import builder as step
 
-    ws = ws.with_flags(builder=builder, base=base, compression=compression, repo=repo, jobs=jobs)
+    ws = ws.with_flags(builder=builder, base=base, compression=compression, repo=repo, jobs=jobs, upload=upload)
     options = step.BuildOptions.from_settings(ws.settings, load=not no_load, model=model)
     results = []
     for one in ws.project.targets(target):
@@ -62,7 +67,7 @@ def build(
             from drydock.lock.derive import derive
 
             one, lock = derive(ws, one, repository=vllm_repo, ref=vllm_ref, wheel=wheel, network=source_network)
-        results.append(_built(ws, step.build(ws, one, replace(options, lock=lock))))
+        results.append(_built(ws, step.build(ws, one, replace(options, lock=lock, slim=slim))))
     data = [result.data for result in results]
     return Outcome(data[-1] | {"builds": data}, [line for result in results for line in result.show])
 
@@ -79,4 +84,6 @@ def _built(ws: Workspace, info: BuildInfo) -> Outcome:
         f"  digest      {info.digest}",
         f"  build-info  {manifest.relative_to(ws.project.root)}",
     ]
+    if info.slim:
+        lines.insert(2, f"  slimmed     {', '.join(wheel.name for wheel in info.slim.wheels) or 'nothing'}")
     return Outcome(data | {"builder": info.builder, "layers": layers}, lines)

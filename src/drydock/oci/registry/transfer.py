@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 
 from drydock import oci
 from drydock.errors import CheckError, InputError
@@ -77,31 +78,32 @@ def push_image(
 
 def upload_image(store: Store, image: oci.Image, remote: Remote) -> Manifest:
     """Put an image in a repository under its digest alone. The store needs only the layers that are not there."""
-
-    def upload(digest: str, size: int, moved: Position) -> None:
-        def read() -> Chunks:
-            with store.blobs.path(digest).open("rb") as file:
-                while chunk := file.read(CHUNK):
-                    yield chunk
-
-        try:
-            remote.upload(digest, size, read, moved)
-        except CorruptBlobError:
-            _require(store, digest, rehash=True)
-            raise
-        except RefusedError as error:
-            if error.status == 413:
-                error.fix = f"This layer is {human_size(size)}. Raise the registry's limit on the size of an upload."
-            raise
-
     _require(store, image.digest, rehash=True)
     manifest = Manifest(store.blobs.path(image.digest).read_bytes(), image.manifest.get("mediaType", oci.MANIFEST))
     missing = remote.missing(manifest)
     for digest, size in missing.items():
         _require(store, digest, size=size)
+    upload = partial(upload_blob, store, remote)
     move_all(missing, upload, remote.report, f"Pushing {oci.short(image.digest)} to {remote.repository}")
     remote.put_manifest(manifest)
     return manifest
+
+
+def upload_blob(store: Store, remote: Remote, digest: str, size: int, moved: Position) -> None:
+    def read() -> Chunks:
+        with store.blobs.path(digest).open("rb") as file:
+            while chunk := file.read(CHUNK):
+                yield chunk
+
+    try:
+        remote.upload(digest, size, read, moved)
+    except CorruptBlobError:
+        _require(store, digest, rehash=True)
+        raise
+    except RefusedError as error:
+        if error.status == 413:
+            error.fix = f"This layer is {human_size(size)}. Raise the registry's limit on the size of an upload."
+        raise
 
 
 def copy_image(source: Remote, destination: Remote, manifest: Manifest) -> None:

@@ -2,66 +2,24 @@
 
 from __future__ import annotations
 
-import mmap
 import re
-import struct
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from drydock.probes import elf, installed, pretend
+from drydock.probes import elf, fatbin, installed, pretend
+from drydock.probes.fatbin import Code
 from drydock.probes.harness import FailureError, Result, passed, warned
 from drydock.probes.messages import StaticSettings
 from drydock.probes.static import native
-
-_FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
-_FATBIN = struct.Struct("<4sHHQ")
-_ENTRY = struct.Struct("<HHIQ8xHHI8xQ")
-_PTX, _CUBIN = 1, 2
-_ONE_DEVICE, _ONE_FAMILY = 1 << 20, 1 << 21
 
 # vLLM can't run without these. Its other extensions are for some GPUs only, and it picks among them.
 _ESSENTIAL = re.compile(r"libtorch_cuda\.|_(moe_)?C(_stable_libtorch)?\.|_vllm_fa2_C\.")
 _REBUILD = "Use wheels that were built for it, or build from source with it among the target's architectures."
 
 
-class Code(NamedTuple):
-    architecture: int
-    suffix: str
-    """`a` runs on that architecture alone, and `f` on its family."""
-    ptx: tuple[int, int] | None
-    """The PTX version, or None for machine code."""
-
-    def runs_on(self, device: int) -> bool:
-        if self.suffix == "a":
-            return device == self.architecture
-        same_family = device // 10 == self.architecture // 10
-        return device >= self.architecture and (same_family or (self.ptx is not None and not self.suffix))
-
-    def __str__(self) -> str:
-        return f"{'compute' if self.ptx else 'sm'}_{self.architecture}{self.suffix}"
-
-
-def modules_in(content: mmap.mmap | bytes, start: int, end: int) -> Iterator[list[Code]]:
-    """Each source file has a fat binary, with an entry for each architecture. CUDA picks one entry of each."""
-    end = min(end, len(content))
-    while 0 <= (start := content.find(_FATBIN_MAGIC, start, end)) <= end - _FATBIN.size:
-        _, _, header, size = _FATBIN.unpack_from(content, start)
-        start += max(header, _FATBIN.size)
-        stop, codes = min(start + size, end), []
-        while start + _ENTRY.size <= stop:
-            kind, _, header, size, minor, major, architecture, flags = _ENTRY.unpack_from(content, start)
-            suffix = "a" if flags & _ONE_DEVICE else "f" if flags & _ONE_FAMILY else ""
-            if kind in (_PTX, _CUBIN):
-                codes.append(Code(architecture, suffix, (major, minor) if kind == _PTX else None))
-            start += max(header + size, _ENTRY.size)
-        start = stop
-        yield codes
-
-
 def modules_of(path: Path) -> list[list[Code]]:
     with elf.opened(path) as library:
-        return list(modules_in(library.content, *library.sections.get(".nv_fatbin", (0, 0))))
+        found = fatbin.read(library.content, *library.sections.get(fatbin.SECTION, (0, 0)))
+        return [[entry.code for entry in each.entries] for each in found]
 
 
 def cuda_for_ptx(version: tuple[int, int]) -> str:
@@ -89,7 +47,7 @@ def _cuda(settings: StaticSettings) -> Result:
         return warned(f"No architecture to compare with. {built}", "Say what the image is for, with --target.")
     missing, late = [], []
     for architecture in settings.architectures:
-        device = int("".join(re.findall(r"\d", architecture)))
+        device = fatbin.device_number(architecture)
         for name, modules in libraries.items():
             usable = [code for codes in modules for code in codes if code.runs_on(device)]
             if not usable:

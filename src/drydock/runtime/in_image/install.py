@@ -48,12 +48,12 @@ def folder_mode(path: str, writable: Sequence[str]) -> int:
     return 0o1777 if any(path == top or path.startswith(top + "/") for top in writable) else 0o755
 
 
-def unpack(wheel: Path, filename: str, python: str, put: Put, only: Sequence[str] = ()) -> None:
+def unpack(wheel: Path | zipfile.ZipFile, filename: str, python: str, put: Put, only: Sequence[str] = ()) -> None:
     """Hand each file that installing the wheel, or `only` these paths of it, creates to `put`.
 
     A path that escapes, or that is asked for and not there, is a ValueError.
     """
-    with zipfile.ZipFile(wheel) as archive, warnings.catch_warnings():
+    with zipfile.ZipFile(wheel) if isinstance(wheel, Path) else wheel as archive, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for name in archive.namelist():
             _check(name)
@@ -61,7 +61,7 @@ def unpack(wheel: Path, filename: str, python: str, put: Put, only: Sequence[str
             if posixpath.normpath(name) != name.rstrip("/") and ".data/" in name:
                 raise ValueError(f"the path {name!r} is not in its plain form")
         if only:
-            _narrow(archive, only)
+            narrow(archive, only)
         archive.filename = filename
         source = WheelFile(archive)
         destination = _Destination(archive, source.distribution, python, put)
@@ -71,7 +71,7 @@ def unpack(wheel: Path, filename: str, python: str, put: Put, only: Sequence[str
             raise ValueError(f"it is not a valid wheel: {error}") from None
 
 
-def _narrow(archive: zipfile.ZipFile, only: Sequence[str]) -> None:
+def narrow(archive: zipfile.ZipFile, only: Sequence[str]) -> None:
     """The metadata and licences stay, so that tools see where the files came from. Entry points would dangle."""
 
     def under(name: str, path: str) -> bool:
