@@ -92,13 +92,13 @@ def holds(engine: Engine, reference: str, image: oci.Image) -> bool:
 
 
 def loads_in_parts(engine: Engine) -> bool:
-    """Whether `load` can leave out the layers that the engine has."""
-    return not engine.remote if engine.name == "podman" else not engine.uses_containerd_store
+    """Whether the engine reads the store itself, so that a layer which it has already costs nothing."""
+    return engine.name == "podman" and not engine.remote
 
 
 def load(engine: Engine, store: Store, image: oci.Image, reference: str) -> None:
     """Give the engine a copy called `reference`. Layers that it shares with its other images are not sent."""
-    if engine.name == "podman" and not engine.remote:
+    if loads_in_parts(engine):
         with store.layout(image) as folder:
             # podman stages each layer in TMPDIR, and what a killed one leaves there `prune` can find.
             env = {**os.environ, "TMPDIR": str(folder)}
