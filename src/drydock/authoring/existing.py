@@ -67,6 +67,7 @@ def from_image(ws: Workspace, name: str) -> Existing:
         if variable not in found.env:
             found.left_out[f"${variable}"] = "If you need it and it is no secret, add it under [env]."
     if image.entrypoint and not image.ours:
-        found.left_out["the entrypoint"] = f"The new image starts vLLM itself, not {mask(' '.join(image.entrypoint))}."
-    found.left_out["OS packages and other files"] = "Only Python packages and variables are read from an image."
+        words = mask(" ".join(image.entrypoint))
+        found.left_out["the entrypoint"] = f"The new image starts vLLM itself, not {words}. `entrypoint` can wrap it."
+    found.left_out["OS packages and other files"] = "Add those that you need as `os_packages` and under [files]."
     return found

@@ -13,6 +13,7 @@ from drydock import build_records
 from drydock.attachments import documents, statements
 from drydock.attachments.documents import Published
 from drydock.attachments.sbom import sbom
+from drydock.authoring.existing import from_image
 from drydock.oci.reference import Repository
 from drydock.oci.registry import Remote, push_image
 from drydock.publish.push import attach_smoke
@@ -114,11 +115,15 @@ def test_what_is_refused(ws, drydock, theirs, registry):
 def test_an_image_that_only_the_engine_has_is_released_on_its_smoke_result(tiny, ws, registry, tmp_path):
     repo, model = new_repository(registry), model_folder(tmp_path / "model", None)
     tiny.write("images/prod/target.toml", TARGET)
-    with changed(image_of(tiny, "tiny"), "rm /opt/drydock/inputs.json", "STOPSIGNAL SIGINT") as name:
+    variables = "ENV NCCL_DEBUG=INFO TEAM=ours"
+    with changed(image_of(tiny, "tiny"), "rm /opt/drydock/inputs.json", "STOPSIGNAL SIGINT", variables) as name:
         served = tiny.json("smoke", "--image", name, "--target", "prod", "--model", model)
         digest = tiny.json("push", "--image", name, "--target", "prod", "--repo", repo)["digest"]
+        today = from_image(ws, name)
         again = tiny.json("smoke", "--image", name, "--only", "pins")
     assert (served["digest"] != digest, again["digest"], again["target"]) == (True, digest, "prod")
+    assert (today.python, today.versions["vllm"], today.env["NCCL_DEBUG"]) == ("3.12", "0.19.1", "INFO")
+    assert {"$TEAM", "the entrypoint"} <= today.left_out.keys()
     tiny("promote", "--image", "prod")
     assert json.loads(tool("crane", "config", f"{repo}:prod").stdout)["config"]["StopSignal"] == "SIGINT"
     with Remote(Repository.parse(repo), ws.settings) as remote:

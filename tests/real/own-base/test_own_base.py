@@ -11,6 +11,7 @@ import pytest
 import trustme
 
 from drydock.attachments.sbom import sbom
+from drydock.packer import rpm_database
 from drydock.project.build_info import BuildInfo
 from tests.support.images import build_info
 from tests.support.index import Server
@@ -103,5 +104,8 @@ def test_dnf_installs_from_the_mirror_and_the_rpms_are_recorded(tiny, mirror, rp
     built = json.loads(build(tiny, keys, step).stdout)
     info = BuildInfo.model_validate(build_info(built))
     assert info.inventory.os_packages == dict.fromkeys(PACKAGES.split(), "1.2-3.el9")
+    where = "--network=none", built["image"], "/var/lib/rpm/rpmdb.sqlite"
+    database = subprocess.check_output(["podman", "run", "--rm", "--entrypoint=cat", *where])
+    assert rpm_database.installed(database) == info.inventory.os_packages
     assert "pkg:rpm/redhat/Acme_Tools@1.2-3.el9?distro=redhat-9.6" in [it["bom-ref"] for it in sbom(info)["components"]]
     assert fetched_by_python(built["image"], f"{mirror.origin}/hello") == ["trusted"] * 2
