@@ -51,6 +51,7 @@ class Bisection:
 def bisect(ws: Workspace, name: str, options: BisectOptions, runner: Runner) -> Bisection:
     target, choice = ws.project.target(name), ws.project.model(options.model) if options.model else None
     validate(ws, name, SmokeOptions(**vars(options.smoke), model=options.model))
+    trials = Trials(ws, runner, options.fresh)
     good = read_end(ws, target, options.good)
     bad = read_end(ws, target, options.bad) if options.bad else Stack(target, ensure_lock(ws, target, write=False))
     # An end may come from another target, whose templates need not exist any more.
@@ -62,7 +63,7 @@ def bisect(ws: Workspace, name: str, options: BisectOptions, runner: Runner) -> 
     ws.report.info(f"{len(changes.names)} changes, which can be made in {len(groups)} steps.")
     if changes.settings:
         ws.report.info(f"The change called `{SETTINGS}` is that of: {', '.join(changes.settings)}.")
-    with closing(Trials(ws, runner, options.fresh)) as trials:
+    with closing(trials):
         session = _Session(ws, changes, trials, choice, options.smoke)
         fault = session.find_fault()
         found = search.smallest(groups, lambda moved: session.fails(fault, moved))

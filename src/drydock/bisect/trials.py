@@ -40,6 +40,10 @@ class Trials:
     fresh: bool
     _loaded: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.runner, EngineRunner):
+            repository_from(self.ws.settings, "")  # Its lack should not wait for a build.
+
     def run(self, stack: Stack, choice: ModelChoice | None, options: TrialOptions) -> Run:
         """A result is kept beside its logs, so the same command goes on where an interrupted one stopped."""
         ws = self.ws

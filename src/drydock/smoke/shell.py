@@ -18,7 +18,8 @@ from drydock.workspace import Workspace
 
 # As the first process it inherits what the user leaves behind, which ignoring SIGCHLD reaps.
 _WAIT = "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN); signal.pause()"
-_BEST_SHELL = 'exec "$(command -v bash || echo sh)" "$@"'
+# No start-up file is read, since smoke's server gets nothing from one either.
+_BEST_SHELL = 'command -v bash > /dev/null && exec bash --norc "$@"; exec sh "$@"'
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from drydock.project.folder import ModelChoice
 from drydock.project.lock_file import Lock
 from drydock.project.recipe import Recipe
 from drydock.project.target import Target
+from drydock.serving.runners.engine import EngineRunner
 from drydock.smoke.trial import TrialOptions
 from drydock.util import files
 from tests.support import ROOT
@@ -80,7 +81,7 @@ def test_what_needs_what_follows_from_the_wheels_and_an_end_is_a_lock_or_a_revis
     with pytest.raises(InputError, match="can't be mixed"):
         Changes(good, Stack(target.updated(python="3.10"), bad.lock))
     with pytest.raises(InputError, match="same packages and settings"):
-        bisect(ws, "t", BisectOptions(good="HEAD", bad=moved), None)
+        bisect(ws, "t", BisectOptions(good="HEAD", bad=moved), EngineRunner(ws))
 
 
 def test_across_a_cuda_major_the_toolchain_moves_with_vllm_and_torch(ws):
@@ -107,20 +108,20 @@ def test_only_the_failed_check_runs_and_a_fault_of_the_host_is_no_verdict(ws, mo
         return Run(run_of(vllm="fail" if stack.lock.versions()["transformers"] == "2.0" else "pass"), "logs", False)
 
     monkeypatch.setattr(Trials, "run", run)
-    found = bisect(ws, "t", BisectOptions(good=moved), None)
+    found = bisect(ws, "t", BisectOptions(good=moved), EngineRunner(ws))
     assert "transformers" in [it.name for it in found.culprits]
     assert [it.verdict for it in found.trials[:3]] == ["bad", "skipped", "skipped"]
     assert (asked[0], set(asked[1:])) == (frozenset(), {frozenset(["vllm", "dependencies"])})
-    found = bisect(ws, "t", BisectOptions(good=moved), None)
+    found = bisect(ws, "t", BisectOptions(good=moved), EngineRunner(ws))
     assert [(it.name, it.old, it.new) for it in found.culprits] == [("transformers", "1.0", "2.0")]
     assert ([it.name for it in found.needed], found.exact) == (["fresh", "hub"], True)
     asked.clear()
     faults += [HostError("The disk is full.")] * 3
     with pytest.raises(HostError, match="run this again to go on"):
-        bisect(ws, "t", BisectOptions(good=moved), None)
+        bisect(ws, "t", BisectOptions(good=moved), EngineRunner(ws))
     monkeypatch.setattr(Trials, "run", lambda *_: Run(run_of(vllm="pass"), "logs", False))
     with pytest.raises(CheckError, match="passes every check"):
-        bisect(ws, "t", BisectOptions(good=moved), None)
+        bisect(ws, "t", BisectOptions(good=moved), EngineRunner(ws))
 
 
 @pytest.mark.parametrize(
