@@ -51,6 +51,8 @@ def test_docker_with_a_disk_of_its_own(tiny_original, tiny_index, registry, tmp_
         assert with_podman[-1] == wheel_layers(packed)[-1]
         said = in_image(packed["image"], 'printf %s "$TEXT"', engine="docker", env=os.environ | env)
         assert said == AWKWARD_TEXT
+        said = drydock("shell", "--image", "tiny", "--command", "id -u; command -v pip").stdout
+        assert said == "54321\n/drydock-tools/bin/pip\n"
         smoke_and_push(drydock, model_folder(tmp_path / "model"), f"{registry}/docker")
 
         built = drydock.json(*BUILD, "--builder", "containerfile")
