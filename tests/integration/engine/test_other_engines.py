@@ -38,6 +38,7 @@ def test_docker_with_a_disk_of_its_own(tiny_original, tiny_index, registry, tmp_
         add_awkward_wheels(drydock, tiny_index, tmp_path / "wheels")
         path = drydock.folder / "images/tiny/target.toml"
         path.write_text(f"{path.read_text()}[env]\nTEXT = {json.dumps(AWKWARD_TEXT)}\n")
+        drydock.write("images/tiny/files/note", "With this, Docker has to build a runtime stage.")
 
         sent, add_stream = [], TarWriter.add_stream
 
