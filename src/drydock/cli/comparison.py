@@ -7,4 +7,5 @@ from drydock.project.measurements import Comparison
 
 def comparison_lines(comparison: Comparison) -> list[object]:
     headings, rows = text.table(comparison)
-    return ["", text.headline(comparison), *([table(headings, rows)] if rows else []), *text.remarks(comparison)]
+    below = filter(None, [comparison.load, *text.remarks(comparison)])
+    return ["", text.headline(comparison), *([table(headings, rows)] if rows else []), *below]

@@ -1,13 +1,14 @@
 """Holds one smoke run's measurements against those of earlier runs. docs/concepts/comparison.md has the method."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from drydock.compare.accuracy import accuracy
 from drydock.compare.drift import drift
 from drydock.compare.speed import speed
 from drydock.project.evidence import SmokeResult
 from drydock.project.limits import Limits
-from drydock.project.measurements import Comparison, Figure, Measurements
+from drydock.project.measurements import Comparison, Figure, Measurements, Speed
+from drydock.project.recipe import CHAT_TEMPLATE
 
 
 def obstacle(run: SmokeResult, earlier: SmokeResult) -> str:
@@ -29,8 +30,8 @@ def compare(run: SmokeResult, limits: Limits, earlier: Sequence[SmokeResult] = (
     """The first of `earlier` is the baseline, and the last is the oldest. With none, only absolute limits apply."""
     assert run.model
     baseline, oldest = earlier[0] if earlier else None, earlier[-1] if len(earlier) > 1 else None
-    if baseline and baseline.model and (changed := _changed_flags(baseline.model.flags, run.model.flags)):
-        note = f"{note} These flags differ from the baseline's: {', '.join(changed)}.".strip()
+    if baseline and (changed := sorted({*_changed_flags(run, baseline), *_changed_parts(run, baseline)})):
+        note = f"{note} These differ from the baseline's: {', '.join(changed)}.".strip()
     # What each release on the way accepted is not refused again, so the sum of it only warns.
     since = [_at_most_warn(each) for each in figures(run, oldest, limits) if each.change] if oldest else []
     return Comparison(
@@ -39,6 +40,7 @@ def compare(run: SmokeResult, limits: Limits, earlier: Sequence[SmokeResult] = (
         hardware=run.hardware,
         baseline=baseline.digest if baseline else None,
         note=note,
+        load=_in_words(run.measurements.speed) if run.measurements and run.measurements.speed else "",
         figures=figures(run, baseline, limits),
         oldest=oldest.digest if oldest else None,
         since_oldest=since,
@@ -47,7 +49,10 @@ def compare(run: SmokeResult, limits: Limits, earlier: Sequence[SmokeResult] = (
 
 def figures(run: SmokeResult, baseline: SmokeResult | None, limits: Limits) -> list[Figure]:
     now, before = run.measurements or Measurements(), (baseline and baseline.measurements) or Measurements()
-    found = [drift(now.drift, before.drift, limits.drift), accuracy(now.accuracy, before.accuracy, limits.accuracy)]
+    # An adapter that was trained again is other weights. Another chat template is a change of the answers.
+    retrained = _changed_parts(run, baseline) - {CHAT_TEMPLATE} if baseline else set()
+    readings = {name: reading for name, reading in before.drift.items() if name not in retrained}
+    found = [drift(now.drift, readings, limits.drift), accuracy(now.accuracy, before.accuracy, limits.accuracy)]
     return [each for each in [*found, *speed(run, baseline, limits)] if each]
 
 
@@ -55,6 +60,23 @@ def _at_most_warn(figure: Figure) -> Figure:
     return figure.model_copy(update={"status": "warn"}) if figure.status == "fail" else figure
 
 
-def _changed_flags(old: Sequence[str], new: Sequence[str]) -> list[str]:
-    before, after = ({flag.partition(" ")[0]: flag for flag in f" {' '.join(w)}".split(" --")[1:]} for w in (old, new))
-    return sorted(name for name in before | after if before.get(name) != after.get(name))
+def _in_words(measured: Speed) -> str:
+    load = measured.load
+    written = f" and {load.get('output_tokens')} out" if measured.rounds[0].per_token else ""
+    return (
+        f"Speed is at a concurrency of {load.get('concurrency')}, with {load.get('input_tokens')} tokens in{written}, "
+        f"from {len(measured.rounds)} rounds of {measured.tool}."
+    )
+
+
+def _changed_flags(*runs: SmokeResult) -> set[str]:
+    lines = [f" {' '.join(run.model.flags if run.model else [])}" for run in runs]
+    return _differing(*({flag.partition(" ")[0]: flag for flag in line.split(" --")[1:]} for line in lines))
+
+
+def _changed_parts(*runs: SmokeResult) -> set[str]:
+    return _differing(*(run.model.parts if run.model else {} for run in runs))
+
+
+def _differing(one: Mapping[str, str], other: Mapping[str, str]) -> set[str]:
+    return {name for name, _ in one.items() ^ other.items()}

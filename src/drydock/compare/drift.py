@@ -15,12 +15,12 @@ def drift(now: Mapping[str, Reading], before: Mapping[str, Reading], limit: floa
         return None
     figure = Figure(name="drift", status="skip", limit=f"{limit:g}")
     if missing := [name for name in before if name not in now]:
-        return figure.updated(status="fail", detail=f"Not measured, though the baseline was: {', '.join(missing)}.")
+        return figure.updated(status="fail", detail=f"These were measured only in the baseline: {', '.join(missing)}.")
     pairs = {name: (now[name], old) for name, old in before.items() if (now[name].text, now[name].kind) == _of(old)}
     if not pairs:
         return figure.updated(detail="The baseline read other texts." if before else "")
     if retokenized := [name for name, (new, old) in pairs.items() if _shape(new) != _shape(old)]:
-        detail = f"The tokenizer or the chat template has changed. Other tokens come of: {', '.join(retokenized)}."
+        detail = f"The tokenizer or the chat template has changed, and gives other tokens for {', '.join(retokenized)}."
         return figure.updated(status="fail", change="other tokens", detail=detail)
     distances = {name: distance(new, old) for name, (new, old) in pairs.items()}
     worst = max(distances.values())

@@ -60,8 +60,7 @@ def _measured(metric: _Metric, run: SmokeResult, value: float) -> Figure:
     if metric is _READY or not (found := _speed(run)):
         return figure
     if metric.more_is_better:
-        unit = "tokens/s" if found.rounds[0].per_token else "requests/s"
-        return figure.updated(unit=unit, detail=f"At a concurrency of {found.load.get('concurrency')}.")
+        return figure.updated(unit="tokens/s" if found.rounds[0].per_token else "requests/s")
     seen = [value for values in metric.rounds(run) for value in values]
     return figure.updated(percentiles={f"p{percent}": percentile(seen, percent) for percent in _PERCENTILES})
 

@@ -46,6 +46,7 @@ def remarks(comparison: Comparison) -> list[str]:
 
 def markdown(comparison: Comparison) -> list[str]:
     lines = [md.escaped(headline(comparison)), "", *md.table(*table(comparison))]
+    lines += ["", md.escaped(comparison.load)] if comparison.load else []
     return [*lines, "", *(f"- {md.escaped(remark)}" for remark in remarks(comparison))]
 
 

@@ -80,7 +80,9 @@ def _torch() -> Any:
 def _processor() -> Result:
     named = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     name = named[1] if named else os.uname().machine
-    return passed(f"{len(os.sched_getaffinity(0))} cores of {name}.", Findings(devices=[name]))
+    cores = len(os.sched_getaffinity(0))
+    # Speed is compared only between runs whose devices have the same names.
+    return passed(f"{cores} cores of {name}.", Findings(devices=[f"{name} ({cores} cores)"]))
 
 
 def _gpus(count: int) -> Result:

@@ -30,10 +30,10 @@ _DATE = re.compile("|".join([r"\d+", *calendar.month_name[1:], *calendar.month_a
 Readings = Iterator[tuple[str, Callable[[], Reading]]]
 
 
-def measure(ask: Asker) -> Result:
+def measure(ask: Asker, adapters: Sequence[str]) -> Result:
     readings: dict[str, Reading] = {}
     refused = []
-    for name, read in _readings(ask):
+    for name, read in _readings(ask, adapters):
         try:
             readings[name] = read()
         except RequestError as error:
@@ -47,14 +47,16 @@ def measure(ask: Asker) -> Result:
     return passed(f"Recorded {count} numbers, for {', '.join(readings)}.", found)
 
 
-def _readings(ask: Asker) -> Readings:
+def _readings(ask: Asker, adapters: Sequence[str]) -> Readings:
     readers = {"completion": _logprobs, "embedding": _vector, "rerank": _relevance, "classify": _probabilities}
     if "chat" in ask.apis:
         yield "chat-template", partial(_template, ask)
     if read := next((read for api, read in readers.items() if api in ask.apis), None):
-        for name in _TEXTS:
-            text = (Path(__file__).parent / "texts" / f"{name}.txt").read_text(encoding="utf-8")
+        texts = {name: (Path(__file__).parent / "texts" / f"{name}.txt").read_text("utf-8") for name in _TEXTS}
+        for name, text in texts.items():
             yield name, partial(_as_much_as_fits, partial(read, ask), text)
+        for name in adapters:
+            yield f"adapter-{name}", partial(_as_much_as_fits, partial(read, ask.of(name)), texts["prose"])
     if "completion" in ask.apis:
         yield "generation", partial(_generation, ask)
 

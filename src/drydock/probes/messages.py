@@ -132,6 +132,8 @@ class MeasureSettings(ServerSettings):
     probe = "measure"
     apis: Sequence[str]
     drift: bool = True
+    adapters: Sequence[str] = ()
+    """Those whose drift is measured besides the base model's."""
     questions: Sequence[Question] = ()
     answer_tokens: int = 64
     load: Load | None = None

@@ -7,7 +7,7 @@ import shlex
 from pydantic import JsonValue
 
 from drydock.errors import InputError
-from drydock.project.recipe import Serving
+from drydock.project.recipe import Serving, decoded
 from drydock.util import files
 
 _FLAG = "--vllm-args"
@@ -28,8 +28,19 @@ def parse_flags(text: str) -> dict[str, JsonValue]:
             raise InputError(f"{_FLAG} must start with a flag.", f'For example: {_FLAG}="--max-num-seqs 8"')
         else:
             values.append(_value(word))
-    table = {name: each[0] if len(each) == 1 else each or True for name, each in flags.items()}
+    table: dict[str, JsonValue] = {}
+    for name, each in flags.items():
+        _put(table, name.split("."), each[0] if len(each) == 1 else each or True)
     return files.parse(Serving, {"serve": table}, _FLAG).serve
+
+
+def _put(table: dict[str, JsonValue], keys: list[str], value: JsonValue) -> None:
+    """vLLM reads `--limit-mm-per-prompt.image 0` as one key of that flag's table, and its value as JSON if it can."""
+    for key in keys[:-1]:
+        if not isinstance(inner := table.get(key), dict):
+            inner = table[key] = {}
+        table = inner
+    table[keys[-1]] = decoded(value) if keys[1:] else value
 
 
 def _value(word: str) -> JsonValue:

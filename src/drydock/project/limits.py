@@ -12,7 +12,7 @@ DEFAULT_DRIFT = 0.1
 
 _PERCENT = r"(\d+(?:\.\d+)?) ?%"
 
-_Amount = Annotated[StrictFloat, Field(gt=0)]
+_Amount = Annotated[StrictFloat, Field(gt=0, allow_inf_nan=False)]
 _Bound = _Amount | Annotated[str, Field(pattern=f"^{_PERCENT}$")]
 
 

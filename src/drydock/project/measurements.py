@@ -76,6 +76,8 @@ class Comparison(Record):
     baseline: Digest | None = None
     note: str = ""
     """Why there is no baseline, or what else differs from it."""
+    load: str = ""
+    """How speed was measured."""
     figures: list[Figure] = []
     oldest: Digest | None = None
     """The oldest comparable release, where that is not the baseline."""

@@ -77,18 +77,18 @@ class Serving(Model):
         return value if isinstance(value, list) else [value]
 
     def table(self, flag: str) -> dict[str, JsonValue]:
-        return found if isinstance(found := _decoded(self.serve.get(flag)), dict) else {}
+        return found if isinstance(found := decoded(self.serve.get(flag)), dict) else {}
 
     def adapters(self) -> dict[str, str]:
         """The path of each, by its name."""
         pairs = [
             (each.get("name"), each.get("path")) if isinstance(each, dict) else str(each).partition("=")[::2]
-            for each in map(_decoded, self.values("lora-modules"))
+            for each in map(decoded, self.values("lora-modules"))
         ]
         return {str(name): str(path) for name, path in pairs if name and path}
 
 
-def _decoded(value: JsonValue) -> JsonValue:
+def decoded(value: JsonValue) -> JsonValue:
     """vLLM takes a table as JSON, which a recipe may also hold as text."""
     with suppress(ValueError):
         return json.loads(value) if isinstance(value, str) else value

@@ -77,7 +77,7 @@ def _comparisons(facts: Facts) -> Iterator[Block]:
         yield text.headline(comparison)
         headings, rows = text.table(comparison)
         yield from [Table(headings, rows)] if rows else []
-        yield from filter(None, [text.remarks(comparison)])
+        yield from filter(None, [comparison.load, text.remarks(comparison)])
 
 
 def _changes(facts: Facts) -> Iterator[Block]:

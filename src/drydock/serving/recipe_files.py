@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from drydock.errors import InputError
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import CHAT_TEMPLATE, DRAFT, SUPPLIED, Recipe, Serving, adapter_folder
+from drydock.schema import fingerprint
 from drydock.serving.supplies import Supply, supply
 from drydock.settings import user_path
-from drydock.util import disk
+from drydock.util import disk, files
 from drydock.weights import ensure_weights
 from drydock.weights.content import content_sha256
 from drydock.workspace import Workspace
@@ -26,16 +28,24 @@ def recipe_files(ws: Workspace, recipe: Recipe, *, config_only: bool = False) ->
     _check_bare_paths(ws, recipe)
     found = RecipeFiles()
     if recipe.chat_template:
-        path = ws.project.file(recipe.chat_template)
+        path = _clean_copy(ws, ws.project.file(recipe.chat_template))
         found.supplies.append(supply(ws, path, CHAT_TEMPLATE))
         found.contents[CHAT_TEMPLATE] = disk.sha256_of(path)
     parts = {adapter_folder(name): files for name, files in recipe.adapters.items()}
-    for name, files in (parts | ({DRAFT: recipe.draft} if recipe.draft else {})).items():
-        choice = ModelChoice(Recipe(name=name, **dict(files)))
+    for name, source in (parts | ({DRAFT: recipe.draft} if recipe.draft else {})).items():
+        choice = ModelChoice(Recipe(name=name, **dict(source)))
         snapshot = ensure_weights(ws, choice, config_only=config_only, adapter=name != DRAFT)
         found.supplies.append(supply(ws, snapshot, name))
         found.contents[name] = content_sha256(snapshot) or str(snapshot.revision)
     return found
+
+
+def _clean_copy(ws: Workspace, template: Path) -> Path:
+    """vLLM would put an editor's byte order mark at the start of every prompt."""
+    text = files.read_text(template)
+    if not (copy := ws.cache.folder("weights", "templates", fingerprint(text)) / template.name).exists():
+        disk.write_text(copy, text)
+    return copy
 
 
 def _check_bare_paths(ws: Workspace, recipe: Recipe) -> None:

@@ -59,6 +59,7 @@ def measure_settings(
         **vars(server),
         apis=found.apis or [],
         drift=bool(recipe.limits.drift),
+        adapters=list(recipe.adapters),
         questions=_questions(project, recipe),
         answer_tokens=recipe.accuracy.max_tokens if recipe.accuracy else 0,
         load=_load(recipe, family, found.max_model_len),

@@ -28,9 +28,9 @@ def _template(module):
 
 
 def _slowdown(module):
-    """The same numbers, from a kernel that takes longer on small batches."""
+    """The same numbers, from a kernel that takes longer on a batch of two."""
     sound = module.LlamaMLP.forward
-    module.LlamaMLP.forward = lambda self, x: [sound(self, x) for _ in range(8 if len(x) <= 2 else 1)][-1]
+    module.LlamaMLP.forward = lambda self, x: [sound(self, x) for _ in range(12 if len(x) == 2 else 1)][-1]
 
 
 def _bfloat16(module):

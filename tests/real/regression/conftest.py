@@ -10,6 +10,16 @@ def cpu_source(real):
     return build_records.read(drydock.folder / drydock.json("build", "--target", "cpu-source")["manifest"])
 
 
+@pytest.fixture(scope="session")
+def on_one_core():
+    """The start of a recipe. Threads that are bound to every core all wait whenever anything else runs."""
+    return """format = 1
+env = { VLLM_CPU_KVCACHE_SPACE = "1", VLLM_CPU_OMP_THREADS_BIND = "nobind", OMP_NUM_THREADS = "1" }
+serve.dtype = "float32"
+serve.enforce-eager = true
+"""
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _straight_to_the_server():
     """The stages before it have real tests of their own, and would add a minute to each of these runs."""

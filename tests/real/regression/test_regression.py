@@ -19,14 +19,15 @@ from drydock.settings import Settings
 from drydock.util.cache import Cache
 from drydock.workspace import Workspace
 from scripts import services
+from tests.support import ROOT
 from tests.support.cli import Drydock
 
 TARGET = "cpu-source"
 SITE = "/opt/python/lib/python3.12/site-packages"
-RECIPE = """format = 1
+SPEED_LIMIT = 'limits.time_per_token = "100%"'  # Wide, since the host may be doing other work.
+RECIPE = """
 repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
-serve = { max-model-len = 1024, dtype = "float32", enforce-eager = true }
-env = { VLLM_CPU_KVCACHE_SPACE = "1" }
+serve.max-model-len = 640
 accuracy = { questions = "models/capitals.jsonl", max_tokens = 10 }
 """
 CAPITALS = {
@@ -39,13 +40,14 @@ CAPITALS = {
 class Channel:
     """A project and a registry, in which each image is cpu-source with at most one change."""
 
-    def __init__(self, folder, repo, build):
+    def __init__(self, folder, repo, build, recipe):
+        self.recipe = recipe
         self.drydock, self.repo, self.sound = Drydock(folder, {"DRYDOCK_REPO": repo}), repo, build
         self.ws = Workspace(Project(folder), Cache(Path(os.environ["DRYDOCK_CACHE"])), settings=Settings(os.environ))
         self.drydock("init", "--target", TARGET)
         lines = [{"question": f"What is the capital of {land}?", "answer": city} for land, city in CAPITALS.items()]
         self.drydock.write("models/capitals.jsonl", "\n".join(map(json.dumps, lines)))
-        self.drydock.write("models/smollm2.toml", RECIPE)
+        self.drydock.write("models/smollm2.toml", recipe)
 
     def build(self, change=None):
         ws, image = self.ws, self.ws.store.image(self.sound.digest)
@@ -67,9 +69,15 @@ class Channel:
         )
         return build_records.save(ws, build).digest
 
-    def smoke(self, image, *flags, speed=True):
-        more = 'limits.time_per_token = "50%"' if speed else "speed = false"
-        self.drydock.write("models/smollm2.toml", RECIPE + more)
+    def upgrade(self):
+        """The target moves to vLLM 0.19.1, and with it to transformers 5."""
+        folder = self.drydock.folder / "images" / TARGET
+        shutil.rmtree(folder)
+        shutil.copytree(ROOT / "tests/real/project/images/vllm-cpu", folder)
+        return self.drydock.json("build", "--target", TARGET)["digest"]
+
+    def smoke(self, image, *flags, more=SPEED_LIMIT):
+        self.drydock.write("models/smollm2.toml", self.recipe + more)
         found = self.drydock.json("smoke", "--image", image, "--model", "smollm2", *flags)
         assert found["level"] == "served"
         seconds = {check["name"]: round(check["seconds"]) for check in found["checks"][-3:]}
@@ -80,13 +88,16 @@ class Channel:
         self.drydock("push", "--image", image)
         return self.drydock("promote", "--image", image, status=status)
 
+    def verdict(self, image, name):
+        return self.drydock.json("report", "--image", image, "--out", f"{name}.html")["verdict"]
+
 
 @pytest.fixture(scope="module")
-def channel(cpu_source, tmp_path_factory):
-    """With the sound image as its current release."""
+def channel(cpu_source, on_one_core, tmp_path_factory):
+    """With the sound image as its first release."""
     storage = tmp_path_factory.mktemp("registry")
     with services.registry(storage) as registry:
-        channel = Channel(tmp_path_factory.mktemp("project"), f"{registry}/vllm", cpu_source)
+        channel = Channel(tmp_path_factory.mktemp("project"), f"{registry}/vllm", cpu_source, on_one_core + RECIPE)
         sound = channel.build()
         assert channel.smoke(sound)["comparison"]["baseline"] is None
         channel.promote(sound)
@@ -102,18 +113,12 @@ def test_five_runs_of_a_sound_image_raise_no_alarm(channel):
     digest = channel.sound.digest
     for _ in range(4):
         assert channel.smoke(digest)["comparison"]["baseline"] == digest
-    runs = build_records.smoke_results(channel.ws, digest)
+    runs = build_records.smoke_results(channel.ws, digest, project_only=True)
+    assert {run.measurements.speed.tool for run in runs} == {"vllm bench serve"}
     comparisons = [compare(one, one.measurements.limits, [other]) for one, other in permutations(runs, 2)]
     print(*(remark for comparison in comparisons for remark in text.remarks(comparison)), sep="\n")
     assert (len(comparisons), [line for each in comparisons for line in each.regressions]) == (20, [])
     channel.promote(digest)
-
-
-def test_a_change_of_precision_is_released(channel):
-    image = channel.build("bfloat16")
-    assert regressions(channel.smoke(image, speed=False)) == []
-    channel.drydock("push", "--image", image)
-    channel.drydock("promote", "--image", image, "--dry-run")
 
 
 @pytest.mark.parametrize(
@@ -121,13 +126,22 @@ def test_a_change_of_precision_is_released(channel):
     [("position-encoding", "drift"), ("tensor", "drift"), ("template", "drift"), ("slowdown", "time_per_token")],
 )
 def test_a_fault_that_still_says_paris_is_refused(channel, fault, figure):
-    found = channel.smoke(image := channel.build(fault), speed=figure != "drift")
+    found = channel.smoke(image := channel.build(fault), more="speed = false" if figure == "drift" else SPEED_LIMIT)
     assert figure in regressions(found)
     assert f"smollm2 on cpu: {figure}: " in channel.promote(image, status=1).stderr
-    assert channel.drydock.json("report", "--image", image, "--out", f"{fault}.html")["verdict"] == "refused"
+    assert channel.verdict(image, fault) == "refused"
 
 
-def test_another_version_of_vllm_raises_no_alarm(channel, real):
-    newer = real("vllm-cpu").json("build", "--target", "vllm-cpu")
-    found = channel.smoke(newer["image"], "--baseline", f"{channel.repo}:{TARGET}")
+def test_a_change_of_precision_is_released(channel):
+    """It has no limit on speed, since many processors only emulate bfloat16."""
+    found = channel.smoke(image := channel.build("bfloat16"), more="")
+    assert (found["comparison"]["figures"][0]["value"] > 0.01, regressions(found)) == (True, [])
+    channel.promote(image)
+
+
+def test_another_version_of_vllm_is_released(channel):
+    found = channel.smoke(image := channel.upgrade(), "--baseline", channel.sound.digest)
     assert (found["comparison"]["baseline"], regressions(found)) == (channel.sound.digest, [])
+    assert found["measurements"]["speed"]["tool"] == "vllm bench serve"
+    channel.promote(image)
+    assert channel.verdict(image, "upgrade") == "released"

@@ -44,6 +44,23 @@ def test_what_was_not_measured_does_not_pass():
     assert judged(measured(accuracy=None), accuracy=0.5)["accuracy"].status == "fail"
 
 
+@pytest.mark.parametrize(
+    ("part", "content", "status"),
+    [("adapter-sql", "v1", "fail"), ("adapter-sql", "v2", "pass"), ("chat-template", "v2", "fail")],
+)
+def test_only_an_adapter_that_was_trained_again_may_drift(part, content, status):
+    def having(content, shift):
+        readings = run().measurements.drift | {part: run(shift=shift).measurements.drift["long"]}
+        return measured(drift=readings).updated(model=run().model.updated(parts={part: content}))
+
+    comparison = compare(having(content, 1), Limits(), [having("v1", 0)])
+    assert (comparison.figures[0].status, part in comparison.note) == (status, content != "v1")
+
+
+def test_the_load_is_stated():
+    assert "at a concurrency of 2," in "".join(text.markdown(compare(run(), Limits())))
+
+
 def test_a_text_that_was_cut_to_another_length_is_left_out():
     readings = run(shift=5).measurements.drift
     assert judged(measured(drift=readings | {"long": readings["long"].updated(text="y")}))["drift"].value == 0

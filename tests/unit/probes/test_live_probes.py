@@ -166,12 +166,23 @@ def test_json_that_falls_short_is_a_mismatch(found, expected):
         ("New\nYORK, I think", "new york", True),
         ("首都是巴黎。", "巴黎", True),
         ("C++ is", "c++", True),
-        *((reply, "12", False) for reply in ("120", "12.5", "0.12", "12,000")),
+        *((reply, "12", False) for reply in ("120", "12.5", "0.12", "12,000", "It is -12.")),
+        ("From 10-12.", "12", True),
+        ("It is -12.", "-12", True),
+        ("About 1,200,000 of them", "1200000", True),
+        ("In Bogota\u0301.", "BOGOTÁ", True),
+        ("(A), a ship", "A", True),
+        ("B, a ship", "A", False),
         ("I do not know", "no", False),
     ],
 )
 def test_an_answer_counts_only_as_a_whole(reply, answer, right):
     assert is_right(reply, [answer]) == right
+
+
+def test_processors_with_other_numbers_of_cores_are_other_devices():
+    (device,) = probe("devices", {"family": "cpu", "count": 1}).found.devices
+    assert device.endswith(f"({len(os.sched_getaffinity(0))} cores)")
 
 
 @pytest.mark.parametrize("wrong", ["0.0", "float('nan')"])

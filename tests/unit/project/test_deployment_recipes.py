@@ -69,6 +69,7 @@ def test_limits_and_load_are_no_part_of_what_was_tested(recipe):
         ('limits.throughput = "10"', 'such as "10%"'),
         ("limits.time_per_token = true", "not a number above 0"),
         ("limits.drift = 0", "not a number above 0, or false"),
+        ("limits.drift = inf", "not a number above 0, or false"),
         ("limits.accuracy = 80", "such as 0.8"),
         ("speed.rounds = 1", "greater than or equal to 3"),
         ("speed.round = 4", "Did you mean rounds"),
@@ -93,6 +94,11 @@ def test_typed_flags_win_on_any_hardware(recipe):
     flags = parse_flags("""-tp 8 --seed -1 --hf-overrides '{"a":1}' --served-model-name 1.10 b --x=a=b""")
     assert list(flags.values()) == [8, -1, {"a": 1}, ["1.10", "b"], "a=b"]
     assert recipe("").with_flags(flags).serving("cuda").device_count() == 8
+
+
+def test_dotted_flags_make_a_table_as_they_do_for_vllm():
+    flags = parse_flags("--speculative-config.method ngram --speculative-config.a.on=false --hf-overrides.b '[1]'")
+    assert flags == {"speculative-config": {"method": "ngram", "a": {"on": False}}, "hf-overrides": {"b": [1]}}
 
 
 _VALUES = st.text(st.characters(codec="utf-8", exclude_characters="\0-{"), min_size=1) | st.integers() | st.just(True)

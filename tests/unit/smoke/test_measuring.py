@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from drydock.compare.drift import distance
 from drydock.errors import InputError
 from drydock.probes import media
 from drydock.serving.launch import Launch
@@ -61,14 +62,22 @@ def test_faults_that_still_say_paris_are_served_and_found_worse(smoke, drydock):
         )
         return " ".join(run.comparison.regressions)
 
-    drydock.write("chat.jinja", "Today is 14 June 2026.")
+    drydock.write("chat.jinja", "\ufeffToday is 14 June 2026.")
     assert regressions() == ""
     assert "prose 0.300" in regressions("drifts")
     assert "long 0.000, generation 1.000" in regressions("decodes-badly")
     assert "9 were lost" in regressions("forgets")
-    assert "Not measured, though the baseline was: prose" in regressions("no-echo")
+    assert "measured only in the baseline: prose" in regressions("no-echo")
     drydock.write("chat.jinja", "You are a pirate.")
-    assert "Other tokens come of: chat-template" in regressions()
+    assert "other tokens for chat-template" in regressions()
+
+
+def test_each_adapter_has_its_drift_and_questions_that_all_fail_warn(smoke, drydock):
+    adapter_folder(drydock.folder / "sql", 0.5)
+    result = smoke('speed = false\nadapters.sql.folder = "sql"', "forgets").result
+    readings = result.measurements.drift
+    assert distance(readings["adapter-sql"], readings["prose"]) == pytest.approx(0.5)
+    assert (result.level, statuses(result)["accuracy"]) == ("served", "warn")
 
 
 def test_a_server_that_dies_while_it_is_measured_fails(smoke):
