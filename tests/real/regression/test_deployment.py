@@ -35,7 +35,7 @@ def deploy(smoke, drydock):
         lora(drydock.folder / "tuned", adapter_scale)
         shutil.copy(Path(__file__).with_name("examples.jinja"), drydock.folder)
         return smoke(f"""
-folder = "{drydock.json("weights", "--model", SMOLLM2)["path"]}"
+folder = "{drydock.json("weights", "--model", SMOLLM2)["folder"]}"
 chat_template = "examples.jinja"
 adapters.tuned.folder = "tuned"
 speed.rounds = 3
