@@ -14,7 +14,10 @@ def cpu_source(real):
 def on_one_core():
     """The start of a recipe. Threads that are bound to every core all wait whenever anything else runs."""
     return """format = 1
-env = { VLLM_CPU_KVCACHE_SPACE = "1", VLLM_CPU_OMP_THREADS_BIND = "nobind", OMP_NUM_THREADS = "1" }
+env.VLLM_CPU_KVCACHE_SPACE = "1"
+env.VLLM_CPU_OMP_THREADS_BIND = "nobind"
+env.OMP_NUM_THREADS = "1"
+env.TORCH_COMPILE_DISABLE = "1"  # Even an eager server compiles its sampler, which takes as long as its start.
 serve.dtype = "float32"
 serve.enforce-eager = true
 """

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from datetime import UTC, datetime
 from itertools import permutations
@@ -58,7 +59,22 @@ class Channel:
                 tar.add(f"{SITE}/changes.pth", b"import changes\n")
                 tar.close()
             image = append_layers(ws, image, [("a change to vLLM", layer.blob)], env={"CHANGE": change})
-        build = self.sound.updated(
+        return self._save(self.sound, image)
+
+    def upgrade(self):
+        """The target moves to vLLM 0.19.1 and transformers 5. It keeps its runtime stage, which spares 8 GB of disk."""
+        folder = self.drydock.folder / "images" / TARGET
+        shutil.copytree(ROOT / "tests/real/project/images/vllm-cpu", folder, dirs_exist_ok=True)
+        target = folder / "target.toml"
+        target.write_text(re.sub("launcher = .*", 'os_packages = ["libnuma-dev"]', target.read_text()))
+        build = build_records.with_digest(self.ws, self.drydock.json("build", "--target", TARGET)["digest"])
+        image = self.ws.store.image(build.digest)
+        image.config["config"]["Entrypoint"][-1] = "api_server"
+        return self._save(build, self.ws.store.put_image(image.config, image.layers))
+
+    def _save(self, build, image):
+        ws = self.ws
+        build = build.updated(
             **release_requirements(ws.project, ws.project.target(TARGET), None),
             digest=image.digest,
             image=images.engine_name(TARGET, image.digest),
@@ -68,13 +84,6 @@ class Channel:
             pushed=[],
         )
         return build_records.save(ws, build).digest
-
-    def upgrade(self):
-        """The target moves to vLLM 0.19.1, and with it to transformers 5."""
-        folder = self.drydock.folder / "images" / TARGET
-        shutil.rmtree(folder)
-        shutil.copytree(ROOT / "tests/real/project/images/vllm-cpu", folder)
-        return self.drydock.json("build", "--target", TARGET)["digest"]
 
     def smoke(self, image, *flags, more=SPEED_LIMIT):
         self.drydock.write("models/smollm2.toml", self.recipe + more)
