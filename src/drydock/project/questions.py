@@ -1,6 +1,7 @@
 """A recipe's own questions and answers: a JSON object on each line."""
 
 import json
+import unicodedata
 from pathlib import Path
 
 from drydock.errors import InputError
@@ -36,4 +37,6 @@ def _question(line: str, where: str) -> Question:
     for key, texts in (("question", [question]), ("answer", answers)):
         if not all(isinstance(text, str) and text.strip() for text in texts):
             raise InputError(f"{where} has no text for its {key}.", _EXAMPLE)
-    return {"id": fingerprint([question, answers])[:12], "question": str(question), "answers": list(map(str, answers))}
+    # Saving the file in another way must not make new questions, which the baseline was never asked.
+    asked, *right = (unicodedata.normalize("NFC", str(text)).strip() for text in (question, *answers))
+    return {"id": fingerprint([asked, right])[:12], "question": asked, "answers": right}

@@ -11,7 +11,7 @@ from drydock.compare.text import amount
 from drydock.report.page import Block, Chart, Charts, Page, Table
 from drydock.util import markdown
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 296, 10, 120
+_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 284, 10, 120
 """The edges of a chart's plot, in the 320 by 156 box of page.html.j2."""
 _MOST_LABELS = 4
 _COLOURS = {"served": "pass", "failed": "fail", "checked": "skip"} | {s: s for s in ("pass", "warn", "fail", "skip")}

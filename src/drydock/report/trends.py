@@ -7,7 +7,12 @@ from drydock.project.measurements import Comparison, Figure
 from drydock.report.facts import Point
 from drydock.report.page import Block, Chart, Charts
 
-_TITLES = {"accuracy": "Accuracy", "throughput": "Throughput", "time_to_first_token": "Time to first token"}
+_TITLES = {
+    "accuracy": "Accuracy",
+    "throughput": "Throughput",
+    "time_to_first_token": "First token",
+    "time_per_token": "Later tokens",
+}
 
 
 def trends(series: Sequence[Point]) -> list[Block]:

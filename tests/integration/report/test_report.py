@@ -66,7 +66,7 @@ def test_each_image_gets_its_verdict_with_the_reasons(ws, repo, elsewhere):
         found, page = report(elsewhere, image)
         assert (found, words in Parsed(page).text) == (verdict, True)
     page = Parsed(report(elsewhere, sound)[1])
-    assert (page.tags.count("svg"), page.tags.count("circle")) == (5, 2 * 2 + 4 * 3)
+    assert (page.tags.count("svg"), page.tags.count("circle")) == (6, 2 * 2 + 5 * 3)
     assert f"A node that holds {digest_of(second)[7:19]} pulls" in page.text
     assert "in 1 of 2 layers" in page.text
     assert f"is worse than {digest_of(first)[7:19]}" in report(elsewhere, sound, "--since", first)[1]

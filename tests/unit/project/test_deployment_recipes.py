@@ -113,7 +113,8 @@ def test_typed_flags_reach_vllm_as_they_were_typed(flags):
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n\r\n")])
 def test_questions_read_alike_however_they_were_saved(tmp_path, encoding, end):
     lines = ['{"question": "Où\u2028?", "answer": 2.50, "id": 7}', json.dumps({"question": "b", "answer": ["x", 1]})]
-    (tmp_path / "q").write_bytes(end.join([*lines, lines[0], ""]).encode(encoding))
+    again = lines[0].replace("Où", " Ou\u0300")
+    (tmp_path / "q").write_bytes(end.join([*lines, again, ""]).encode(encoding))
     found = [(each["question"], each["answers"]) for each in read_questions(tmp_path / "q")]
     assert found == [("Où\u2028?", ["2.50"]), ("b", ["x", "1"])]
 
