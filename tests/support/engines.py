@@ -86,10 +86,10 @@ def over_ssh(env):
 
 
 @contextmanager
-def podman_service(hidden):
+def podman_service(hidden, prefix=()):
     """This user's podman behind a socket, with no sight of `hidden`. Yields the environment that reaches it."""
     with short_folder() as folder:
-        argv = [*_without(hidden), "podman", "system", "service", "--time=0", f"unix://{folder}/sock"]
+        argv = [*prefix, *_without(hidden), "podman", "system", "service", "--time=0", f"unix://{folder}/sock"]
         with services.daemon(argv, folder / "log", env=os.environ | {"CONTAINERS_CONF": _conf(folder)}, cwd="/"):
             services.wait_until((folder / "sock").exists, "podman's service")
             yield {"CONTAINER_HOST": f"unix://{folder}/sock"}

@@ -28,7 +28,8 @@ def find_engine(wanted: str | None = None) -> Engine:
             problems.append(error.message)
     raise HostError(
         "No container engine is ready.\n" + "\n".join(problems),
-        "Install podman, or start Docker. DRYDOCK_ENGINE chooses between them.",
+        "Install podman, or start Docker. DRYDOCK_ENGINE chooses between them, "
+        "and CONTAINER_HOST or DOCKER_HOST names one on another host.",
     )
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import urlsplit
 
 import docker
 import paramiko
@@ -57,8 +58,8 @@ def _client(_process: int, _settings: tuple[str, ...]) -> Any:
 
     def connected(version: str) -> Any:
         try:
-            api = docker.from_env(timeout=QUICK, version=version).api
-        except OSError as error:
+            api = docker.from_env(timeout=QUICK, version=version, environment=_environment()).api
+        except (OSError, ValueError) as error:
             raise DockerException(error) from None
         api.trust_env = False  # Or REQUESTS_CA_BUNDLE would replace the daemon's own CA.
         return api
@@ -66,6 +67,15 @@ def _client(_process: int, _settings: tuple[str, ...]) -> Any:
     # Left to itself, the SDK asks for the version before that setting can be changed.
     with closing(connected(_OLDEST_API)) as first:
         return connected(first.version(api_version=False)["ApiVersion"])
+
+
+def _environment() -> dict[str, str]:
+    """The SDK fills in port 22 before it reads ~/.ssh/config, and so would never take the port from there."""
+    address, config = urlsplit(os.environ.get("DOCKER_HOST", "")), Path("~/.ssh/config").expanduser()
+    if address.scheme == "ssh" and not address.port and config.is_file():
+        port = paramiko.SSHConfig.from_path(str(config)).lookup(address.hostname or "").get("port", 22)
+        return {**os.environ, "DOCKER_HOST": f"ssh://{address.netloc}:{port}"}
+    return dict(os.environ)
 
 
 def _address() -> str:

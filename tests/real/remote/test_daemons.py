@@ -1,5 +1,6 @@
 """Engines that can't see the client's files, reached over TLS, over SSH and through podman's service."""
 
+import json
 import re
 import subprocess
 from contextlib import ExitStack
@@ -8,20 +9,24 @@ from pathlib import Path
 
 import pytest
 
+from drydock import build_records
+from drydock.project.build_info import BuildInfo
+from drydock.project.folder import Project
 from drydock.project.recipe import Recipe
 from drydock.serving.devices import choose_devices
 from drydock.serving.image_under_test import examine
 from drydock.serving.launch import Workload
 from drydock.serving.placement import NoHardwareError
 from drydock.serving.runners.engine import EngineRunner
+from drydock.util.cache import Cache
+from drydock.workspace import Workspace
 from scripts import services
-from tests.support import engines
-from tests.support.candidates import new_repository, program
-from tests.support.cli import Drydock
+from tests.support import engines, repos
+from tests.support.candidates import new_repository, program, result
 from tests.support.images import build_info
 from tests.support.runner_contract import EngineContract
 from tests.support.serving import model_folder
-from tests.support.tiny import TARGET
+from tests.support.tiny import TARGET, clone
 
 NO_PROGRAMS = {"PATH": "/nonexistent"}
 NVIDIA_HOOK = """
@@ -54,28 +59,57 @@ class TestDockerOverSsh(EngineContract):
         return ways["ssh"] | NO_PROGRAMS
 
 
-@pytest.mark.parametrize("way", ["tls", "ssh", "podman"])
-def test_an_empty_folder_gives_the_evidence_without_a_layer(tiny, ways, way, registry, tmp_path):
-    repo, on = new_repository(registry), ways[way]["DRYDOCK_ENGINE"]
-    tiny.write("images/tiny/target.toml", f'recipes = ["m"]\n{TARGET}[env]\nWAY = "{way}"\n')
-    tiny.write("models/m.toml", f'format = 1\nfolder = "{model_folder(tmp_path / "m")}"\n')
-    built = tiny.json("build", "--target", "tiny", "--compression", "gzip", env=ways[way])
-    tiny("smoke", "--image", "tiny", env=ways[way])
-    tiny("push", "--image", "tiny", "--repo", repo)
-    subprocess.run([on, "rmi", built["image"]], env=tiny.environment(ways["socket"]), check=True)
+@pytest.fixture(scope="module")
+def candidate(tiny_original, registry, tmp_path_factory):
+    """A pushed image that needs the recipe `m`, and its layers' digests. They are gzip, for the sake of Docker 20."""
+    folder, repo = tmp_path_factory.mktemp("candidate"), new_repository(registry)
+    tiny = clone(tiny_original, folder)
+    tiny.write("images/tiny/target.toml", f'recipes = ["m"]\n{TARGET}')
+    tiny.write("models/m.toml", f'format = 1\nfolder = "{model_folder(folder / "m")}"\n')
+    build = BuildInfo.model_validate(build_info(tiny.json("build", "--target", "tiny", "--no-load")))
+    ws, layers = Workspace(Project(tiny.folder), Cache(folder / "cache")), []
+    for blob in (image := ws.store.image(build.digest)).layers:
+        with ws.store.new_layer("gzip") as layer:
+            for chunk in ws.store.read_layer(blob.digest):
+                layer.write(chunk)
+        layers.append(layer.blob)
+    digest = ws.store.put_image(image.config, layers).digest
+    build_records.save(ws, build.updated(digest=digest, runtime=None, smoke=[result(digest, "checked", None)]))
+    tiny("push", "--image", digest, "--repo", repo)
+    return f"{repo}@{digest}", {layer.digest for layer in layers}
 
-    (tmp_path / "empty").mkdir()
-    env = ways[way] | (NO_PROGRAMS if on == "docker" else {}) | {"DRYDOCK_ENGINE": "", "DRYDOCK_CACHE": tmp_path / "c"}
-    image = f"{repo}@{built['digest']}"
+
+@pytest.mark.parametrize("way", ["tls", "ssh", "podman"])
+def test_an_empty_folder_gives_the_evidence_without_a_layer(drydock, candidate, ways, way, tmp_path):
+    (image, layers), on = candidate, ways[way]["DRYDOCK_ENGINE"]
+    env = ways[way] | (NO_PROGRAMS if on == "docker" else {}) | {"DRYDOCK_ENGINE": ""}
     try:
-        result = Drydock(tmp_path / "empty", env).json("smoke", "--image", image, "--on", on, "--attach")
+        done = drydock("smoke", "--image", image, "--on", on, "--attach", "--json", env=env)
     finally:
-        subprocess.run([on, "rmi", image], env=tiny.environment(ways["socket"]), capture_output=True)
-    assert (result["runs"]["m"]["level"], result["reproduce"].endswith(f"--on {on}")) == ("served", True)
-    held = {f"sha256:{path.name}" for path in (tmp_path / "c").rglob("*")}
-    assert built["digest"] in held
-    assert not held & {layer["digest"] for layer in build_info(built)["layers"]}
-    tiny("promote", "--image", image)
+        forget = ["docker", "rmi", image] if on == "docker" else ["podman", "untag", image, image]
+        subprocess.run(forget, env=drydock.environment(ways["socket"]), capture_output=True)
+    run = json.loads(done.stdout)["runs"]["m"]
+    assert (run["level"], run["attached"], run["reproduce"].endswith(f"--on {on}")) == ("served", True, True)
+    assert f"{on} is pulling" in done.stderr
+    held = {f"sha256:{path.name}" for path in (tmp_path / "cache").rglob("*")}
+    assert (run["digest"] in held, held & layers) == (True, set())
+    drydock("promote", "--image", image, "--dry-run")
+
+
+@pytest.mark.parametrize("way", ["ssh", "podman"])
+def test_a_source_is_compiled_and_a_containerfile_built_there(tiny, ways, way, tmp_path):
+    drydock, commit = repos.with_real_index(tiny), repos.small_fork(tmp_path / "site")
+    drydock.env |= ways[way]
+    with repos.served(tmp_path / "site") as server:
+        drydock.write(
+            "images/fork/target.toml",
+            f'format = 1\nextends = "plain"\n[sources.vllm]\ngit = "{server.url}/fork/.git"\n',
+        )
+        built = drydock.json("build", "--target", "fork", "--builder", "containerfile")
+    (wheel,) = build_info(built)["built_wheels"]
+    assert (wheel["commit"], wheel["filename"].split("-")[2]) == (commit, "cp312")
+    assert "vllm" in build_info(built)["inventory"]["packages"]
+    subprocess.run([ways[way]["DRYDOCK_ENGINE"], "rmi", built["image"]], env=drydock.environment(ways["socket"]))
 
 
 @pytest.mark.parametrize("way", ["socket", "ssh", "podman"])
