@@ -62,7 +62,7 @@ def test_a_failed_unpack_that_docker_calls_a_success_is_an_error(engine, monkeyp
         return SimpleNamespace(raise_for_status=lambda: None, text="\r\n".join(map(json.dumps, said)))
 
     api = SimpleNamespace(post=post, base_url="", api_version="")
-    monkeypatch.setattr(docker, "_api", contextmanager(lambda: (yield api)))
+    monkeypatch.setattr(docker, "connection", contextmanager(lambda: (yield api)))
     with pytest.raises(HostError, match="no space left"), engine.loading() as stream:
         stream.write(b"archive")
 
