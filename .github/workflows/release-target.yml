@@ -22,6 +22,7 @@ on:
         type: string
     secrets:
       HF_TOKEN: {}
+      KUBE_CONFIG: {}
       REGISTRY_PASSWORD: {}
       RELEASE_REGISTRY_PASSWORD: {}
       COSIGN_KEY: {}
@@ -186,11 +187,15 @@ jobs:
         env:
           IMAGE: ${{ needs.image.outputs.reference }}
           RECIPE: ${{ matrix.recipe }}
+          RUNNER_FLAGS: ${{ fromJSON(inputs.plan).runner_flags }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          KUBE_CONFIG: ${{ secrets.KUBE_CONFIG }}
           COSIGN_KEY: ${{ secrets.COSIGN_KEY }}
           COSIGN_PASSWORD: ${{ secrets.COSIGN_PASSWORD }}
         run: >-
-          drydock smoke --image="$IMAGE" --model="$RECIPE" --require-hardware --attach
+          [ -z "$KUBE_CONFIG" ] || { export KUBECONFIG="$RUNNER_TEMP/kubeconfig"; (umask 077; printenv KUBE_CONFIG >"$KUBECONFIG"); };
+          read -ra WHERE <<<"$RUNNER_FLAGS";
+          exec drydock smoke --image="$IMAGE" --model="$RECIPE" "${WHERE[@]}" --require-hardware --attach
           --logs="$RUNNER_TEMP/smoke" --junit="$RUNNER_TEMP/smoke/junit.xml"
       - if: always()
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1

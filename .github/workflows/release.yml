@@ -34,6 +34,9 @@ on:
       smoke-runner:
         description: Labels of the runner with the accelerator, or `none`. Default is `self-hosted,{hardware}`.
         type: string
+      runner-flags:
+        description: Where smoke runs, such as `--on kubernetes --namespace ci`. Default is the variable DRYDOCK_RUNNER_FLAGS.
+        type: string
       timeout-minutes:
         description: The limit for each build and smoke job. Default is 360.
         type: string
@@ -49,6 +52,8 @@ on:
     secrets:
       HF_TOKEN:
         description: Reads gated models.
+      KUBE_CONFIG:
+        description: The text of a kubeconfig, where the smoke runner has no credentials for the cluster.
       REGISTRY_PASSWORD:
         description: For a registry other than ghcr.io, with the variable REGISTRY_USERNAME.
       RELEASE_REGISTRY_PASSWORD:
@@ -109,12 +114,13 @@ jobs:
           WHEEL_RUN: ${{ inputs.wheel-run }}
           BUILD_RUNNER: ${{ inputs.build-runner || vars.DRYDOCK_BUILD_RUNNER }}
           SMOKE_RUNNER: ${{ inputs.smoke-runner || vars.DRYDOCK_SMOKE_RUNNER }}
+          RUNNER_FLAGS: ${{ inputs.runner-flags || vars.DRYDOCK_RUNNER_FLAGS }}
           MINUTES: ${{ inputs.timeout-minutes || vars.DRYDOCK_TIMEOUT_MINUTES }}
         run: >-
           drydock ci-plan --target="$TARGETS" --repo="$REPO"
           --vllm-repo="$VLLM_REPO" --vllm-ref="$VLLM_REF" --wheel-run="$WHEEL_RUN"
           --build-runner="$BUILD_RUNNER" --smoke-runner="$SMOKE_RUNNER" --timeout-minutes="$MINUTES"
-          --json | drydock ci-output
+          --runner-flags="$RUNNER_FLAGS" --json | drydock ci-output
       - if: vars.REGISTRY_AWS_ROLE
         uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
         with:
@@ -171,6 +177,7 @@ jobs:
       release-repository: ${{ inputs.release-repository || vars.DRYDOCK_RELEASE_REPO }}
     secrets:
       HF_TOKEN: ${{ secrets.HF_TOKEN }}
+      KUBE_CONFIG: ${{ secrets.KUBE_CONFIG }}
       REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD }}
       RELEASE_REGISTRY_PASSWORD: ${{ secrets.RELEASE_REGISTRY_PASSWORD }}
       COSIGN_KEY: ${{ secrets.COSIGN_KEY }}

@@ -35,6 +35,9 @@ class PlanOptions:
     build_runner: str = ""
     smoke_runner: str = ""
     timeout_minutes: str = ""
+    runner_flags: str = ""
+    elsewhere: bool = False
+    """Those flags send the containers to another host, so the smoke job's own runner needs no accelerator."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class TargetPlan:
     """One smoke job each."""
     build_runner: list[str]
     smoke_runner: list[str]
+    runner_flags: str
     timeout_minutes: int
     release_name: str
 
@@ -66,7 +70,7 @@ def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan
 
     ScanOptions.from_flags(ws.settings)  # Promote runs on the same kind of runner, hours from now.
 
-    plans = []
+    plans, building = [], options.build_runner or BUILD_RUNNER
     for target in ws.project.targets(selection):
         recipes = [ws.project.recipe(name).name for name in target.recipes]
         if options.smoke_runner.strip() == "none" or not recipes:
@@ -79,8 +83,9 @@ def plan(ws: Workspace, selection: str, options: PlanOptions) -> list[TargetPlan
             build_wheel=build_wheel,
             wheel_run=os.environ.get("GITHUB_RUN_ID", "") if build_wheel else wheel_run,
             recipes=recipes,
-            build_runner=_labels(options.build_runner or BUILD_RUNNER, target),
-            smoke_runner=_labels(options.smoke_runner or SMOKE_RUNNER, target),
+            build_runner=_labels(building, target),
+            smoke_runner=_labels(options.smoke_runner or (building if options.elsewhere else SMOKE_RUNNER), target),
+            runner_flags=" ".join(options.runner_flags.split()),
             timeout_minutes=int(minutes),
             release_name=_release_name(repository, target),
         )

@@ -92,7 +92,7 @@ class Settings:
 
     cache = Variable(str, "The folder for downloads and built images, which is `~/.cache/drydock` by default.")
     engine = Variable(str, "The container engine, `podman` or `docker`; by default, the first that answers.")
-    on = Variable(str, "Where `smoke` and `serve` run their containers, as `--on` names it; by default, on the engine.")
+    on = Variable(str, "Where containers under test run, as `--on` names it; by default, on the engine.")
 
     base = Variable(str, "An apt-based image to build on in place of the target's base, which leaves the lock current.")
     builder = Variable(str, "How images are built: `pack`, which is the default, or `containerfile`.")
@@ -180,6 +180,7 @@ WORKFLOW_VARIABLES = {
     "DRYDOCK_RELEASE_REPO": "The repository that releases are copied to, if it is not the candidates' own.",
     "DRYDOCK_BUILD_RUNNER": "The labels of the runners that build, which are `self-hosted,build` by default.",
     "DRYDOCK_SMOKE_RUNNER": "The labels of the runners that smoke, or `none`; by default, `self-hosted,{hardware}`.",
+    "DRYDOCK_RUNNER_FLAGS": "Where the smoke jobs run their containers, such as `--on kubernetes --namespace ci`.",
     "DRYDOCK_CONTROL_RUNNER": "The label of the runner that plans and promotes, which is `ubuntu-latest` by default.",
     "DRYDOCK_UPGRADE_TARGETS": "The targets that get a pull request for each new vLLM, as a comma list or `all`.",
     "DRYDOCK_UPGRADE_RUNNER": "The labels of the runners that try those upgrades, as a JSON list.",

@@ -59,6 +59,10 @@ class FakeRunner:
     name = "fake"
     allows_root = True
     holds_weights = False
+    at_once = 1
+
+    def connect(self):
+        pass
 
     def flags(self):
         return []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from drydock.cli.cluster_flags import ClusterFlags
 from drydock.cli.flags import flag
 
 if TYPE_CHECKING:
@@ -40,13 +41,13 @@ class ServerFlags:
 
 
 @dataclass(frozen=True)
-class RunnerFlags:
-    on: str = flag("Where the containers run: podman or docker (DRYDOCK_ON). Default: on the engine.")
+class RunnerFlags(ClusterFlags):
+    on: str = flag("Where the containers run: podman, docker or kubernetes (DRYDOCK_ON). Default: on the engine.")
 
     def runner(self, ws: Workspace) -> Runner:
         from drydock.serving.runners.choose import choose_runner
 
-        return choose_runner(ws.with_flags(on=self.on))
+        return choose_runner(ws.with_flags(on=self.on), self.keys(), self.words())
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,9 @@ class Finding:
         """The log shows no error, only how far a start-up had got."""
         return self.id.startswith("stalled-")
 
-    def describe(self) -> str:
-        place = f"line {self.line}" if self.line else "the engine's record"
+    def describe(self, source: str = "") -> str:
+        """`source` says where it was read, if there were several places."""
+        place = " of ".join(filter(None, [f"line {self.line}" if self.line else "", source])) or "the engine's record"
         times = f", seen {self.count} times" if self.count > 1 else ""
         return (
             f"{self.id} ({place}{times})\n  > {self.evidence}\n  Cause: {self.cause}\n  Fix: {self.fix}\n"

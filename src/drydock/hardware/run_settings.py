@@ -17,6 +17,8 @@ class FamilySettings(Model):
     nodes: list[str] = []
     """What to pass when the settings are printed on a host that has no such device."""
     groups: list[str] = []
+    usual_gids: list[int] = []
+    """A guess at their numbers, for a pod whose node nobody has asked."""
     privileged: bool = False
     host_network: bool = False
     lock_memory: bool = False

@@ -1,6 +1,9 @@
 """Takes each target as far as it will go."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from drydock import build_records, oci
@@ -20,6 +23,7 @@ from drydock.publish.promote import PromoteOptions, promote
 from drydock.publish.push import attach_smoke, push
 from drydock.serving.placement import NoHardwareError, parse_gpus, place
 from drydock.serving.required_recipes import check_required_recipes
+from drydock.serving.runners import DeviceNeeds, Runner
 from drydock.smoke.run import SmokeOptions, run_smoke
 from drydock.util.progress import human_size
 from drydock.weights import ensure_weights
@@ -61,7 +65,7 @@ class TargetRelease:
     error: DrydockError | None = None
 
 
-def release(ws: Workspace, selection: str, options: ReleaseOptions) -> list[TargetRelease]:
+def release(ws: Workspace, selection: str, options: ReleaseOptions, runner: Runner) -> list[TargetRelease]:
     """A fault that every target would meet is raised at once. A target's own is kept in its result."""
     targets, repository = ws.project.targets(selection), repository_from(ws.settings, options.repo)
     for model in filter(None, [*options.models, options.building.model]):
@@ -73,39 +77,64 @@ def release(ws: Workspace, selection: str, options: ReleaseOptions) -> list[Targ
     if name := options.promoting.tag:
         repository.tag(name.replace("+", "_"))
     if not options.dry_run:
-        ws.require_engine()
+        runner.connect()
     for each in dict.fromkeys([repository, Repository.parse(options.promoting.to or str(repository))]):
         with Remote(each, ws.settings, ws.report, write=True) as remote:
             remote.resolve("latest")
             if not options.dry_run:
                 remote.require_push()
-    return [_Run(ws, target, repository, options, TargetRelease(target.name)).finish() for target in targets]
+    runs = [_Run(ws, runner, target, repository, options, TargetRelease(target.name)) for target in targets]
+    # Builds take all of this host, so they go in turn. A runner with room for several then smokes them together.
+    for batch in [runs] if runner.at_once > 1 else [[run] for run in runs]:
+        jobs = [job for run in batch for job in run.start()]
+        runner.each(jobs)
+        for run in batch:
+            run.finish()
+    return [run.result for run in runs]
 
 
 @dataclass
 class _Run:
     ws: Workspace
+    runner: Runner
     target: Target
     repository: Repository
     options: ReleaseOptions
     result: TargetRelease
     step: str = "build"
+    built: BuildInfo | None = None
 
-    def finish(self) -> TargetRelease:
-        try:
+    def start(self) -> list[Callable[[], None]]:
+        """Build, and return the smoke runs that are then to be done. Each keeps its own place in the steps."""
+        with self._keeping_failure():
             self._check_recipes()
-            built = self._presumed_build() if self.options.dry_run else self._build()
-            self.result.digest = built.digest if built else None
-            progress = self._progress(built) if built else None
-            for model in self._models(built):
-                progress = self._smoke(model, progress)
-            self._push(progress)
-            if self.options.promote:
-                self._promote(progress)
-        except (DrydockError, OSError) as error:
-            self.result.error = error if isinstance(error, DrydockError) else HostError(str(error))
-            self._note("failed", self.result.error.message.partition("\n")[0])
-        return self.result
+            self.built = self._presumed_build() if self.options.dry_run else self._build()
+            self.result.digest = self.built.digest if self.built else None
+            return [partial(replace(self)._try_smoke, model) for model in self._models(self.built)]
+        return []
+
+    def _try_smoke(self, model: str) -> None:
+        if not self.result.error:
+            with self._keeping_failure():
+                self._smoke(model, self._progress(self.built) if self.built else None)
+
+    def finish(self) -> None:
+        if not self.result.error:
+            with self._keeping_failure():
+                self.step = "push"
+                progress = self._progress(self.built) if self.built else None
+                self._push(progress)
+                if self.options.promote:
+                    self._promote(progress)
+
+    @contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (DrydockError, OSError) as caught:
+            error = caught if isinstance(caught, DrydockError) else HostError(str(caught))
+            self.result.error = self.result.error or error
+            self._note("failed", error.message.partition("\n")[0])
 
     def _note(self, status: Status, detail: str) -> None:
         self.result.steps.append(ReleaseStep(self.step, status, detail))
@@ -161,7 +190,7 @@ class _Run:
         names = [name for name in (built or self.target).recipes if name in self.ws.project.recipe_names()]
         return list(dict.fromkeys(self.options.models or ([baked] if baked else names))) or [""]
 
-    def _smoke(self, model: str, progress: Progress | None) -> Progress | None:
+    def _smoke(self, model: str, progress: Progress | None) -> None:
         ws, choice = self.ws, self.ws.project.model(model) if model else None
         baked = model == self.options.building.model
         self.step = smoking = f"smoke {choice.recipe.name}" if choice else "smoke"
@@ -171,8 +200,8 @@ class _Run:
         identified = not choice or not choice.folder or baked
         if progress and identified and (passed := progress.passed(self.target, recipe, hardware)):
             self._note("kept", passed.level + (f" on {passed.hardware}" if passed.hardware else ""))
-            return progress
-        if choice and not absent and not baked:
+            return
+        if choice and not absent and not baked and not self.runner.holds_weights:
             self.step = f"weights {choice.recipe.name}"
             if self.options.dry_run:
                 self._note("planned", "download what is missing, and verify")
@@ -181,13 +210,14 @@ class _Run:
                 self._note("done", f"{human_size(snapshot.size)}, verified")
             self.step = smoking
         if self.options.dry_run or not progress:
-            self._note("planned", f"only `checked` here. {absent}" if absent else "serve it here")
-            return progress
-        return self._run_smoke("" if baked and choice and choice.folder else model, progress)
+            where = f"on {on}" if (on := ws.settings.on) else "here"
+            self._note("planned", f"only `checked` here. {absent}" if absent else f"serve it {where}")
+            return
+        self._run_smoke("" if baked and choice and choice.folder else model, progress)
 
-    def _run_smoke(self, model: str, progress: Progress) -> Progress:
+    def _run_smoke(self, model: str, progress: Progress) -> None:
         built, signer = progress.build, self.options.promoting.signer
-        run = run_smoke(self.ws, built.digest, SmokeOptions(model=model, gpus=self._gpus))
+        run = run_smoke(self.ws, built.digest, SmokeOptions(model=model, gpus=self._gpus), self.runner)
         if run.result.level == "failed":
             failed = [check for check in run.result.checks if check.status == "fail"]
             lines = [f"It failed {', '.join(check.name for check in failed)}.", *(check.detail for check in failed)]
@@ -201,12 +231,15 @@ class _Run:
                     lines.append(f"The failure could not be attached to the image: {error.message}")
             raise CheckError("\n".join(lines), "\n".join(fixes))
         self._note("done", run.result.level + (f" on {run.result.hardware}" if run.result.hardware else ""))
-        return self._progress(built)
 
     def _hardware(self, recipe: Recipe) -> tuple[str | None, str]:
-        """The kind of device that this host would serve the recipe on, or else why there is none."""
+        """The kind of device that the runner would serve the recipe on, or else why there is none."""
+        target, family = self.target, self.target.accelerator
         try:
-            return place(self.target.accelerator, self.target.architectures, recipe, self._gpus).hardware, ""
+            if self.options.dry_run and not self.ws.settings.on:  # It needs no engine.
+                return place(family, target.architectures, recipe, self._gpus).hardware, ""
+            needs = DeviceNeeds(family, target.architectures, target.hardware, recipe, self._gpus)
+            return self.runner.place(needs).hardware or family, ""
         except NoHardwareError as error:
             return None, error.message
 

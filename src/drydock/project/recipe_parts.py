@@ -71,6 +71,7 @@ def media_type(path: str) -> str:
     return found
 
 
+ImageName = Annotated[str, AfterValidator(_image)]
 ProjectFile = Annotated[Line, AfterValidator(_inside_project)]
 
 
@@ -80,7 +81,7 @@ class ModelFiles(Model):
     repository: Annotated[str, AfterValidator(_repository)] = ""
     revision: Line = "main"
     folder: Annotated[Line, Field(min_length=1)] | None = added(None)
-    image: Annotated[str, AfterValidator(_image)] | None = added(None)
+    image: ImageName | None = added(None)
 
     @model_validator(mode="before")
     @classmethod

@@ -10,7 +10,7 @@ from drydock.probes.messages import AcceleratorsSettings
 from drydock.project.recipe import Recipe
 from drydock.serving.image_under_test import ImageUnderTest
 from drydock.serving.launch import Workload
-from drydock.serving.placement import NoHardwareError, Placement, assume
+from drydock.serving.placement import NoHardwareError, Placement, assume, given
 from drydock.serving.run_probe import Probed, exec_probe, run_probe
 from drydock.serving.runners import DeviceNeeds, Runner
 from drydock.workspace import Workspace
@@ -29,17 +29,33 @@ def choose_devices(ws: Workspace, runner: Runner, image: ImageUnderTest, recipe:
             ) from None
         return _accelerators(probed)
 
-    return runner.place(DeviceNeeds(image.family, image.architectures, image.hardware, recipe, gpus), look)
+    placement = runner.place(DeviceNeeds(image.family, image.architectures, image.hardware, recipe, gpus), look)
+    # The recipe may want another number of the kind that the scheduler gave, which a second request then settles.
+    for _ in range(2 if placement.unseen else 0):
+        workload, asked = Workload(image.reference, placement, user=image.user), placement.serving.device_count()
+        with ws.report.task(f"Asking {runner.name} for {image.family} devices"):
+            probed = run_probe(ws, runner, workload, image.python, AcceleratorsSettings(image.family), timeout=_SECONDS)
+        placement = replace(given(image.family, _granted(probed, image), recipe), scheduled=True)
+        if placement.serving.device_count() == asked:
+            break
+    return placement
 
 
-def devices_in(container: Container, image: ImageUnderTest) -> list[Accelerator]:
-    """What a container that has the probes was given."""
-    if found := _accelerators(
-        exec_probe(container, image.python, AcceleratorsSettings(image.family), timeout=_SECONDS)
-    ):
+def confirm_devices(container: Container, image: ImageUnderTest, placement: Placement) -> None:
+    """A scheduler chooses anew for each container, and the evidence must name what the server itself had."""
+    probed = exec_probe(container, image.python, AcceleratorsSettings(image.family), timeout=_SECONDS)
+    if probed.found.accelerators is None and not container.state()["Running"]:
+        return  # The server's own failure is the news.
+    if (hardware := given(image.family, _granted(probed, image), None).hardware) != placement.hardware:
+        fix = "Choose one kind of node with --node-selector."
+        raise HostError(f"The checks ran on {placement.hardware}, and the server was then given {hardware}.", fix)
+
+
+def _granted(probed: Probed, image: ImageUnderTest) -> list[Accelerator]:
+    if found := _accelerators(probed):
         return found
     fix = "Check the node's device plugin. NVIDIA's may need a runtime class, which --runtime-class names."
-    raise HostError(f"{container.name} asked for a {image.family} device, and none shows inside it.", fix)
+    raise HostError(f"The container asked for a {image.family} device, and none shows inside it.", fix)
 
 
 def _accelerators(probed: Probed) -> list[Accelerator]:

@@ -74,17 +74,9 @@ class ImageUnderTest(RunnableImage):
 
 
 def examine(ws: Workspace, runner: Runner, image: RunnableImage, target_name: str = "") -> ImageUnderTest:
-    if not target_name and image.build and image.build.foreign and image.build.target in ws.project.target_names():
-        target_name = image.build.target
-    meant_for = ws.project.target(target_name) if target_name else None
     found = _discover(ws, runner, image)
     inputs = _inputs(image, found["inputs"]) if found["inputs"] is not None else None
-    if inputs and meant_for and meant_for.name != inputs.target.name:
-        raise InputError(
-            f"{image.reference} was built for the target {inputs.target.name}, not {meant_for.name}.",
-            "Leave out --target: it is for images that drydock did not build.",
-        )
-    target = inputs.target if inputs else meant_for
+    target = target_of(ws, image, inputs, target_name)
     return ImageUnderTest(
         **vars(image),
         target=target,
@@ -98,6 +90,19 @@ def examine(ws: Workspace, runner: Runner, image: RunnableImage, target_name: st
         requires=found["requires"],
         markers=found["markers"],
     )
+
+
+def target_of(ws: Workspace, image: RunnableImage, inputs: Inputs | None, target_name: str) -> Target | None:
+    """The one that the image was built for, or else the one that `--target` named."""
+    if not target_name and image.build and image.build.foreign and image.build.target in ws.project.target_names():
+        target_name = image.build.target
+    meant_for = ws.project.target(target_name) if target_name else None
+    if inputs and meant_for and meant_for.name != inputs.target.name:
+        raise InputError(
+            f"{image.reference} was built for the target {inputs.target.name}, not {meant_for.name}.",
+            "Leave out --target: it is for images that drydock did not build.",
+        )
+    return inputs.target if inputs else meant_for
 
 
 def _discover(ws: Workspace, runner: Runner, image: RunnableImage) -> Installation:

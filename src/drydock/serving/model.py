@@ -95,16 +95,19 @@ def wanted_model(
 def prepare_model(
     ws: Workspace, runner: Runner, image: RunnableImage, wanted: ModelChoice | ServedModel, *, config_only: bool = False
 ) -> tuple[ServedModel, Snapshot]:
-    """The model, with its files on this host. Of a baked model those are all but the weights."""
+    """The model, with its files on this host. Those lack the weights where the image or the runner has them."""
     if isinstance(wanted, ServedModel):
         snapshot = ensure_weights(ws, ModelChoice(wanted.recipe, _small_files(ws, runner, image)), config_only=True)
         return with_recipe_files(ws, wanted, config_only=config_only), snapshot
-    snapshot = ensure_weights(ws, wanted, config_only=config_only)
+    held = runner.holds_weights and wanted.recipe.repository != LOCAL
+    snapshot = ensure_weights(ws, wanted, config_only=config_only or held)
     return with_recipe_files(ws, mounted(wanted.recipe, snapshot), config_only=config_only), snapshot
 
 
-def with_recipe_files(ws: Workspace, model: ServedModel, *, config_only: bool = False) -> ServedModel:
-    found = recipe_files(ws, model.recipe, config_only=config_only)
+def with_recipe_files(
+    ws: Workspace, model: ServedModel, *, config_only: bool = False, download: bool = True
+) -> ServedModel:
+    found = recipe_files(ws, model.recipe, config_only=config_only, download=download)
     return replace(model, supplies=[*model.supplies, *found.supplies], parts=found.contents)
 
 

@@ -27,6 +27,8 @@ class Placement:
     """The device's name in `devices.toml`, else its architecture, or `cpu`."""
     serving: Serving
     accelerators: list[Accelerator] = field(default_factory=list)
+    scheduled: bool = False
+    """They are only a sample of what a scheduler gives, and the next container may get others."""
 
     @property
     def unseen(self) -> bool:

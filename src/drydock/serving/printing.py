@@ -1,23 +1,30 @@
 """Works out a server's settings for another tool, and perhaps another host. It downloads no weights."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from drydock.engine import Mount
 from drydock.errors import HostError, InputError, suggest
 from drydock.hardware.run_settings import run_settings
-from drydock.images import build_named
+from drydock.images import build_named, is_remote
 from drydock.oci import reference as references
+from drydock.project.cluster import ClusterSettings
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe
+from drydock.schema import Family
 from drydock.serving import forms
-from drydock.serving.image_under_test import ImageUnderTest, examine
+from drydock.serving.carried import check_model, choose_model
+from drydock.serving.cluster.deployment import deployment
+from drydock.serving.image_under_test import ImageUnderTest, examine, target_of
 from drydock.serving.launch import Launch
 from drydock.serving.model import ServedModel, described, mounted, wanted_model, with_recipe_files
 from drydock.serving.options import ServeOptions, the_model, warn_if_untested
 from drydock.serving.placement import NoHardwareError, Placement, assume, parse_gpus, place
 from drydock.serving.plan import plan
+from drydock.serving.published import open_published, read_inputs
 from drydock.serving.runners.engine import EngineRunner
 from drydock.serving.supplies import HubSource, Supply
 from drydock.weights import Snapshot, ensure_weights
@@ -27,6 +34,8 @@ from drydock.weights.snapshot import FOLDER_MOUNT, HUB_MOUNT
 from drydock.workspace import Workspace
 
 FORMS = ("podman", "docker", "compose", "k8s")
+_TELLS: dict[str, Family] = {"CUDA_VERSION": "cuda", "ROCM_PATH": "rocm", "PYTORCH_ROCM_ARCH": "rocm"}
+"""Variables that the vendors' base images set."""
 
 
 @dataclass(frozen=True)
@@ -35,19 +44,24 @@ class Printed:
     image: str
 
 
-def print_form(ws: Workspace, options: ServeOptions, form: str, *, repo: str = "", claim: str = "") -> Printed:
-    """`repo` is where a cluster finds the image, and `claim` the PersistentVolumeClaim that holds the weights."""
+def print_form(
+    ws: Workspace, options: ServeOptions, form: str, *, repo: str = "", pod_flags: Mapping[str, Any] = {}
+) -> Printed:
+    """`repo` is where a cluster finds the image, and `pod_flags` are keys of `kubernetes.toml`."""
     if form not in FORMS:
         raise InputError(f"--print has no form called {form!r}.", suggest(form, FORMS))
     cluster = form == "k8s"
-    if claim and not cluster:
-        raise InputError("--claim goes with --print k8s.")
+    if pod_flags and not cluster:
+        raise InputError("The flags for Kubernetes, such as --claim and --namespace, go with --print k8s.")
+    settings = ClusterSettings.read(ws.project.root, pod_flags) if cluster else ClusterSettings()
     if options.gpus and cluster:
         raise InputError("Kubernetes chooses the devices itself.", "Leave out --gpus.")
-    choice = ws.project.model(options.model) if options.model else None
-    image = _describe(ws, options, (repo or ws.settings.repo) if cluster else repo)
+    check_model(ws, options.image, options.model)
+    image = _describe(ws, options, (repo or ws.settings.repo) if cluster else repo, settings.platform)
+    ws, choice = choose_model(ws, image, options.model)
     wanted = the_model(wanted_model(ws, image, choice, options.vllm_args))
-    model = with_recipe_files(ws, wanted if isinstance(wanted, ServedModel) else _model(ws, wanted, cluster))
+    model = wanted if isinstance(wanted, ServedModel) else _model(ws, wanted, cluster)
+    model = with_recipe_files(ws, model, download=not cluster)
     warn_if_untested(ws, image.build, model)
     if cluster and not image.remote:
         raise InputError(
@@ -63,24 +77,26 @@ def print_form(ws: Workspace, options: ServeOptions, form: str, *, repo: str = "
         launch = replace(launch, env={"HF_HOME": home, **launch.env})
     # In a cluster, the device plugin gives a TPU pod what the host's network gives a container.
     launch = options.exposed(ws, replace(launch, gpus=gpus, network=None if cluster else launch.network))
-    return Printed(_render(ws, form, launch, model.recipe, image, claim), image.reference)
+    return Printed(_render(ws, form, launch, model.recipe, image, settings), image.reference)
 
 
-def _render(ws: Workspace, form: str, launch: Launch, recipe: Recipe, image: ImageUnderTest, claim: str) -> str:
+def _render(
+    ws: Workspace, form: str, launch: Launch, recipe: Recipe, image: ImageUnderTest, settings: ClusterSettings
+) -> str:
     name = forms.service_name(recipe.name)
     if form == "compose":
         return forms.compose(launch, name)
     if form != "k8s":
         return forms.shell(launch, name, form, rootless=form == "podman" and os.geteuid() != 0)
-    weights: dict[str, Any] = {"persistentVolumeClaim": {"claimName": claim, "readOnly": True}} if claim else {}
-    if not claim and any(mount.read_only for mount in launch.mounts):
-        ws.report.warn("The weights come from a path on the node. --claim names a volume that holds them instead.")
-    user = image.config.get("User") or ""
-    return forms.kubernetes(launch, name, image_user=user, ready_seconds=recipe.limits.ready_seconds, weights=weights)
+    settings, user = settings.of(image.target.name if image.target else None), image.config.get("User") or ""
+    seconds = recipe.limits.ready_seconds
+    return forms.as_yaml(
+        *deployment(launch, name, settings, image_user=user, ready_seconds=seconds, warn=ws.report.warn)
+    )
 
 
-def _describe(ws: Workspace, options: ServeOptions, repo: str | None) -> ImageUnderTest:
-    """A target's build needs no engine. Any other image is asked how it starts."""
+def _describe(ws: Workspace, options: ServeOptions, repo: str | None, platform: str) -> ImageUnderTest:
+    """A target's build needs no engine, and an image in a registry is not pulled. Any other is asked how it starts."""
     repository = references.Repository.parse(repo) if repo else None
     if options.image in ws.project.target_names() and not options.target:
         build, target = build_named(ws, options.image), ws.project.target(options.image)
@@ -98,10 +114,39 @@ def _describe(ws: Workspace, options: ServeOptions, repo: str | None) -> ImageUn
                 family=target.accelerator,
                 architectures=target.architectures,
             )
+    if unpulled := _from_registry(ws, options, platform):
+        return unpulled
     runner = EngineRunner(ws)
     image = examine(ws, runner, runner.open_image(options.image), options.target)
     published = image.remote or (str(repository.at(image.digest)) if repository and image.build else None)
     return replace(image, reference=published or image.reference, remote=published, build=described(ws, image))
+
+
+def _from_registry(ws: Workspace, options: ServeOptions, platform: str) -> ImageUnderTest | None:
+    """None if the registry does not tell what the image is for and how it starts."""
+    if not is_remote(options.image):
+        return None
+    try:
+        if not (found := open_published(ws, options.image, platform)):
+            return None
+        opened, stored = found
+        inputs = read_inputs(ws, opened.reference, stored)
+    except HostError as error:
+        ws.report.warn(f"{error.message} Looking for the image in the engine.")
+        return None
+    target, variables = target_of(ws, opened, inputs, options.target), opened.env
+    family = target.accelerator if target else next((_TELLS[name] for name in _TELLS if name in variables), None)
+    image = ImageUnderTest(
+        **vars(opened) | {"build": described(ws, opened)},
+        target=target,
+        ours=inputs is not None,
+        family=family or "cpu",
+        architectures=target.architectures if target else [],
+    )
+    if family and image.server_command("")[0] is None:
+        return image
+    ws.report.info("Its configuration does not say what the image is for or how it serves, so it is run to find out.")
+    return None
 
 
 def _placement(image: ImageUnderTest, recipe: Recipe, gpus: str, cluster: bool) -> tuple[Placement, list[str]]:
@@ -122,6 +167,9 @@ def _placement(image: ImageUnderTest, recipe: Recipe, gpus: str, cluster: bool) 
 
 
 def _model(ws: Workspace, choice: ModelChoice, cluster: bool) -> ServedModel:
+    if cluster and (recipe := choice.recipe).image:
+        held = Supply([Mount(Path(), FOLDER_MOUNT)], is_model=True, image=recipe.image)
+        return ServedModel(recipe, FOLDER_MOUNT, supplies=[held])
     choice, recipe = located(ws, choice), choice.recipe
     if choice.folder:
         if cluster:

@@ -7,6 +7,7 @@ from pathlib import Path
 from drydock.errors import InputError
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import CHAT_TEMPLATE, DRAFT, SUPPLIED, Recipe, Serving, adapter_folder
+from drydock.project.recipe_parts import LOCAL
 from drydock.schema import fingerprint
 from drydock.serving.supplies import Supply, supply
 from drydock.settings import user_path
@@ -23,8 +24,11 @@ class RecipeFiles:
     """The commit or the hash of each."""
 
 
-def recipe_files(ws: Workspace, recipe: Recipe, *, config_only: bool = False) -> RecipeFiles:
-    """Each is fetched, verified, and put where `Recipe.serving` tells vLLM to look."""
+def recipe_files(ws: Workspace, recipe: Recipe, *, config_only: bool = False, download: bool = True) -> RecipeFiles:
+    """Each is fetched, verified, and put where `Recipe.serving` tells vLLM to look.
+
+    Without `download`, the weights of those on the Hub are left for a cluster to fetch.
+    """
     _check_bare_paths(ws, recipe)
     found = RecipeFiles()
     if recipe.chat_template:
@@ -34,7 +38,8 @@ def recipe_files(ws: Workspace, recipe: Recipe, *, config_only: bool = False) ->
     parts = {adapter_folder(name): files for name, files in recipe.adapters.items()}
     for name, source in (parts | ({DRAFT: recipe.draft} if recipe.draft else {})).items():
         choice = ModelChoice(Recipe(name=name, **dict(source)))
-        snapshot = ensure_weights(ws, choice, config_only=config_only, adapter=name != DRAFT)
+        small = config_only or (not download and source.repository != LOCAL)
+        snapshot = ensure_weights(ws, choice, config_only=small, adapter=name != DRAFT)
         found.supplies.append(supply(ws, snapshot, name))
         found.contents[name] = content_sha256(snapshot) or str(snapshot.revision)
     return found

@@ -33,6 +33,8 @@ class Supply:
     hub: HubSource | None = None
     is_model: bool = False
     """The model itself, which a cluster may already hold in a claim or an image."""
+    image: str | None = None
+    """A weights image that holds the same files."""
 
     @property
     def target(self) -> str:
@@ -42,10 +44,17 @@ class Supply:
     def read_only(self) -> bool:
         return self.mounts[0].read_only
 
+    def files(self) -> dict[str, Path]:
+        """This host's copy of each file, by its name under `target`."""
+        first, *inner = self.mounts
+        paths = [first.source / name for name in first.only] or sorted(first.source.rglob("*"))
+        found = {str(path.relative_to(first.source)): path for path in paths if path.is_file()}
+        return found | {mount.target.removeprefix(f"{self.target}/"): mount.source for mount in inner}
+
 
 def supply_model(snapshot: Snapshot) -> Supply:
     """vLLM finds it under `snapshot.model_argument`, given `snapshot.env`."""
-    return Supply(snapshot.mounts(), HubSource.of(snapshot), is_model=True)
+    return Supply(snapshot.mounts(), HubSource.of(snapshot), is_model=True, image=snapshot.image)
 
 
 def supply_small_files(snapshot: Snapshot) -> Supply:
@@ -65,4 +74,4 @@ def supply(ws: Workspace, source: Path | Snapshot, name: str) -> Supply:
         # A clone's .git folder holds its remote's credentials, and a second copy of every large file.
         files = [HubFile(path=str(path)) for path in inside if ".git" not in path.parts]
         source = Snapshot(ws, name, None, folder, None, files, [])
-    return Supply(source.as_folder(f"{SUPPLIED}/{name}"), HubSource.of(source))
+    return Supply(source.as_folder(f"{SUPPLIED}/{name}"), HubSource.of(source), image=source.image)

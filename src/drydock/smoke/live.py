@@ -9,6 +9,7 @@ from drydock.hardware.run_settings import run_settings
 from drydock.probes import measure
 from drydock.probes.messages import DevicesSettings, Findings
 from drydock.project.evidence import Check
+from drydock.serving.devices import confirm_devices
 from drydock.serving.image_under_test import ImageUnderTest
 from drydock.serving.launch import Address, Workload
 from drydock.serving.model import ServedModel
@@ -66,8 +67,11 @@ def check_server(
         launch = replace(launch, address=runner.claim(Address(port=0)))
     recipe, name = model.recipe, model.name(placement.serving)
     with start_server(ws, runner, launch, python=image.python, model=name, limits=recipe.limits, logs=logs) as server:
+        if placement.scheduled:
+            confirm_devices(server.container, image, placement)
         with ws.report.task(f"Starting {name}"):
             ready = server.await_ready()
+        ready = replace(ready, checks=[*runner.container_checks(server.container), *ready.checks])
         if any(check.status == "fail" for check in ready.checks):
             rest = Check(name="live", status="skip", detail="Not run: the server did not get as far as an answer.")
             return Seen([*_explained(server, ready), rest], ready.found)

@@ -87,7 +87,9 @@ def _secrets(ws: Workspace, runner: Runner, image: ImageUnderTest) -> Check:
         return Check(name="secrets", status="fail", detail=f"Found {listed(found)}.", fix=fix)
     if probed.found.secrets is None:
         return probed.checks[0].model_copy(update={"name": "secrets"})
-    return Check(name="secrets", status="pass", detail="no token or key in the environment, labels, history or homes")
+    homes_read = "homes" if runner.allows_root else "homes, as far as a user other than root can read them"
+    detail = f"no token or key in the environment, labels, history or {homes_read}"
+    return Check(name="secrets", status="pass", detail=detail)
 
 
 _JUDGED_HERE: dict[str, Callable[[Workspace, Runner, ImageUnderTest], Check | None]] = {

@@ -1,15 +1,19 @@
-"""Moves several files at once, under one progress bar."""
+"""Several things at once: files that move under one progress bar, and jobs that wait on another host."""
 
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from queue import SimpleQueue
+from typing import TypeVar
 
 from drydock.util.progress import Advance, Reporter
 
 STREAMS = 4
 _TIDY_SECONDS = 0.5
 
+T = TypeVar("T")
 Position = Callable[[int], None]
 """Told how many of a file's bytes have moved so far. A retry may start again from nothing."""
 Move = Callable[[str, int, Position], None]
@@ -55,6 +59,29 @@ def move_all(sizes: Mapping[str, int], move: Move, report: Reporter, title: str,
             stop.set()
             for thread in threads:
                 thread.join(_TIDY_SECONDS)
+
+
+def side_by_side(jobs: Sequence[Callable[[], T]], limit: int) -> list[T]:
+    """Each job's result, in order. A failure is raised once all have ended, so that none is cut short."""
+    results: list[Future[T]] = [Future() for _ in jobs]
+    waiting = deque(zip(jobs, results, strict=True))
+
+    def work() -> None:
+        with suppress(IndexError):
+            while True:
+                job, result = waiting.popleft()
+                try:
+                    result.set_result(job())
+                except BaseException as error:
+                    result.set_exception(error)
+
+    try:
+        for _ in jobs[:limit]:
+            threading.Thread(target=work, daemon=True).start()
+        wait(results)
+    finally:
+        waiting.clear()
+    return [result.result() for result in results]
 
 
 def _tracker(advance: Advance, stop: threading.Event) -> Position:

@@ -16,7 +16,7 @@ from drydock.util import disk, files
 from drydock.weights import selection, verify
 from drydock.weights.hub import Hub, HubCache, HubFile, Listing
 from drydock.weights.hub.listing import COMMIT, stays_inside
-from drydock.weights.image import unpacked
+from drydock.weights.image import origin, unpacked
 from drydock.weights.snapshot import Snapshot
 from drydock.workspace import Workspace
 
@@ -48,7 +48,8 @@ def ensure_weights(
         names = sorted(filter(stays_inside, (path.relative_to(folder).as_posix() for path in paths)))
         provide = partial(_require, ws, folder, rehash=rehash)
         present, weights = gather(folder, [HubFile(path=name) for name in names], provide)
-        return Snapshot(ws, recipe.repository, None, folder, None, present, weights)
+        image = recipe.image and origin(recipe.image, folder)
+        return Snapshot(ws, recipe.repository, None, folder, None, present, weights, image)
 
     if not stays_inside(recipe.revision):
         raise InputError(f"{recipe.revision!r} is not the name of a branch, tag or commit.")

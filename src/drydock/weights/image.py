@@ -6,6 +6,7 @@ from pathlib import Path
 
 from drydock import oci
 from drydock.errors import InputError
+from drydock.oci import reference as references
 from drydock.oci.registry import pull_image
 from drydock.util import disk
 from drydock.weights.hub.listing import stays_inside
@@ -33,6 +34,11 @@ def unpacked(ws: Workspace, reference: str) -> Path:
                     raise InputError(f"{reference} has no model in {BAKED_FOLDER}.", fix)
                 (scratch / "model").rename(folder)
     return folder
+
+
+def origin(reference: str, folder: Path) -> str:
+    """The very image that `unpacked` made this folder of, although a tag may have moved since."""
+    return str(references.parse(reference).repository.at(folder.name.replace("-", ":")))
 
 
 def _pull(ws: Workspace, reference: str, *, layers: bool) -> oci.Image:

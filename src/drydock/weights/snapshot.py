@@ -37,6 +37,8 @@ class Snapshot:
     """What is here and verified."""
     weight_files: Sequence[HubFile]
     """What vLLM would load, whether it is here or not."""
+    image: str | None = None
+    """The weights image that the folder was unpacked from, by digest."""
 
     @property
     def model_argument(self) -> str:

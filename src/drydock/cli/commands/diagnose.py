@@ -6,6 +6,7 @@ import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from drydock.cli.cluster_flags import NamespaceFlags
 from drydock.cli.command import Outcome, command
 from drydock.errors import InputError
 
@@ -17,23 +18,29 @@ if TYPE_CHECKING:
     "inspect",
     uses_cache=False,
     log="A log file, plain or gzipped. `-` reads standard input.",
-    container="The name or id of a container, running or stopped.",
+    container="The name or id of a container, running or stopped. With --pod, one of the pod's containers.",
+    pod="The name of a Kubernetes pod. Its status, events, and current and previous logs are read.",
 )
-def diagnose(ws: Workspace, log: str = "", container: str = "") -> Outcome:
+def diagnose(ws: Workspace, log: str = "", container: str = "", pod: str = "", *, cluster: NamespaceFlags) -> Outcome:
     """Find why vLLM failed: the root cause, the line that shows it, and a fix.
 
     Reads a log of any size, as Docker, podman, compose, kubectl, Ray or journald wrote it, or as someone pasted it.
     Exits with 1 if it finds a fault, and with 0 if it finds none.
 
         drydock diagnose --log server.log
-        kubectl logs --previous POD | drydock diagnose --log -
+        journalctl --unit vllm | drydock diagnose --log -
         drydock diagnose --container vllm
+        drydock diagnose --pod vllm-0 --namespace serving
     """
     from drydock.diagnose import diagnose_container, diagnose_file, diagnose_stream
     from drydock.settings import user_path
 
-    if bool(log) == bool(container):
-        raise InputError("Name one thing to diagnose.", "Give --log FILE, --log - or --container NAME.")
+    if bool(log) == bool(container or pod):
+        raise InputError("Name one thing to diagnose.", "Give --log FILE, --log -, --container NAME or --pod NAME.")
+    if pod:
+        return _of_pod(ws, pod, container, cluster)
+    if cluster.keys():
+        raise InputError("--context and --namespace go with --pod.")
     if container:
         findings = diagnose_container(ws.engine.container(container))
     elif log == "-":
@@ -45,3 +52,18 @@ def diagnose(ws: Workspace, log: str = "", container: str = "") -> Outcome:
     told = [f"{'Also' if index else 'Root cause'}: {finding.describe()}" for index, finding in enumerate(findings)]
     show = "\n\n".join(told) or "No fault found in this log."
     return Outcome({"findings": [asdict(finding) for finding in findings]}, [show], exit_code=int(bool(findings)))
+
+
+def _of_pod(ws: Workspace, pod: str, container: str, flags: NamespaceFlags) -> Outcome:
+    from drydock.project.cluster import ClusterSettings
+    from drydock.serving.cluster.api import Api
+    from drydock.serving.cluster.diagnosis import diagnose_pod
+
+    settings = ClusterSettings.read(ws.project.root, flags.keys())
+    found = diagnose_pod(Api(ws, settings.context, settings.namespace), pod, container)
+    told = [
+        f"{'Also' if index else 'Root cause'}: {finding.describe(source)}"
+        for index, (source, finding) in enumerate(found)
+    ]
+    data = {"findings": [asdict(finding) | {"source": source} for source, finding in found]}
+    return Outcome(data, ["\n\n".join(told) or "No fault found in this pod."], exit_code=int(bool(found)))

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from drydock.cli.command import Outcome, command
-from drydock.cli.shared_flags import REPO, TARGETS, SigningFlags
+from drydock.cli.shared_flags import REPO, TARGETS, RunnerFlags, SigningFlags
 from drydock.errors import DrydockError
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def release(
     dry_run: bool = False,
     *,
     signing: SigningFlags,
+    where: RunnerFlags,
 ) -> Outcome:
     """Build, download the weights, smoke, push and promote.
 
@@ -51,6 +52,7 @@ def release(
     fail the command. The DRYDOCK_* settings of `build` and `promote` apply.
 
         drydock release --target cuda-a100 --repo ghcr.io/acme/vllm
+        drydock release --target all --repo ghcr.io/acme/vllm --on kubernetes --namespace ci
     """
     from drydock import pipeline
     from drydock.attachments.signing import signer_from, trust_from
@@ -59,7 +61,7 @@ def release(
     from drydock.publish.promote import PromoteOptions
     from drydock.publish.scan import ScanOptions
 
-    ws = ws.with_flags(base=base)
+    ws = ws.with_flags(base=base, on=where.on)
     signer, trust = signer_from(ws.settings, signing.key, signing.keyless), trust_from(ws.settings, trust_key)
     scan = ScanOptions.from_flags(ws.settings)
     options = pipeline.ReleaseOptions(
@@ -71,10 +73,11 @@ def release(
         promote=not no_promote,
         dry_run=dry_run,
     )
-    releases = pipeline.release(ws, target, options)
+    releases = pipeline.release(ws, target, options, where.runner(ws.with_flags(repo=repo)))
     for each in releases:
         if each.error:
-            show_error(DrydockError(f"{each.target}: {each.steps[-1].name}: {each.error.message}", each.error.fix))
+            failed = next(step for step in each.steps if step.status == "failed")
+            show_error(DrydockError(f"{each.target}: {failed.name}: {each.error.message}", each.error.fix))
     rows = [(each.target, step.name, step.status, step.detail) for each in releases for step in each.steps]
     images = [f"{'Released' if each.released else 'Candidate'} {each.reference}" for each in releases if each.reference]
     data = {"dry_run": dry_run, "targets": [_data(each) for each in releases]}

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     port="The port to listen on. Default: 8000.",
     host_network="Use the host's network instead of publishing a port.",
     repo="With --print: name the image by its digest in this repository.",
-    claim="With --print k8s: the PersistentVolumeClaim that holds the Hub cache.",
 )
 def serve(
     ws: Workspace,
@@ -32,7 +31,6 @@ def serve(
     port: str = "",
     host_network: bool = False,
     repo: str = "",
-    claim: str = "",
 ) -> Outcome:
     """Run an image with the settings that smoke tests, or print them.
 
@@ -58,12 +56,12 @@ def serve(
         server.image, server.model, server.target, server.gpus, address, host_network, server.force, server.vllm_args
     )
     if not print:
-        if repo or claim:
-            raise InputError("--repo and --claim go with --print.")
+        if repo or where.keys():
+            raise InputError("--repo and the flags for Kubernetes, such as --claim, go with --print.")
         runner = where.runner(ws)
         if not detach:
             run.serve(ws, options, runner)
         started = run.detach(ws, options, runner)
         return Outcome(vars(started), [f"`drydock serve --stop --port {address.port} --on {runner.name}` stops it."])
-    printed = printing.print_form(ws, options, print, repo=repo, claim=claim)
+    printed = printing.print_form(ws, options, print, repo=repo, pod_flags=where.keys())
     return Outcome({"form": print, "image": printed.image, "text": printed.text}, [printed.text])

@@ -78,7 +78,7 @@ def smoke(
         user_path(junit).unlink(missing_ok=True)  # An earlier run's report must not outlive a run that ends early.
     if url:
         return _smoke_url(
-            ws, url, wait, options, junit, others=bool(server.image or no_model or where != RunnerFlags())
+            ws, url, wait, options, junit, others=bool(server.image or no_model or where.on or where.keys())
         )
     if wait:
         raise InputError("--wait goes with --url.", "A recipe's ready_seconds says how long its server may take.")

@@ -34,10 +34,14 @@ class EngineRunner:
 
     allows_root = True
     holds_weights = False
+    at_once = 1
 
     @property
     def name(self) -> str:
         return self.ws.engine.name
+
+    def connect(self) -> None:
+        self.ws.require_engine()
 
     def flags(self) -> list[str]:
         return ["--on", self.name]

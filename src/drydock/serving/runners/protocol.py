@@ -72,6 +72,13 @@ class Runner(Protocol):
     def holds_weights(self) -> bool:
         """It gets a Hub model's weights by itself, so that this host needs only the small files."""
 
+    @property
+    def at_once(self) -> int:
+        """How many servers it may be given side by side."""
+
+    def connect(self) -> None:
+        """Fail now if it is out of reach, and not after a long build."""
+
     def flags(self) -> list[str]:
         """The flags that choose this runner again."""
 

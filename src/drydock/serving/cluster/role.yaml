@@ -1,0 +1,25 @@
+# All that `smoke --on kubernetes` and `diagnose --pod` need. Apply it in their namespace, and bind it to their user.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drydock
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, patch, delete] # patch moves a running Job's deadline on
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create] # a WebSocket needs get, and from Kubernetes 1.35 on create too
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # Without this rule smoke still runs, and its evidence says that the server had a network.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [create]

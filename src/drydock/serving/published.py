@@ -1,0 +1,75 @@
+"""An image as its registry describes it. Its layers stay there, for a cluster or another host to pull."""
+
+import io
+import json
+import tarfile
+
+from drydock import build_records, images, oci
+from drydock.errors import InputError, suggest
+from drydock.images import RunnableImage
+from drydock.oci import reference as references
+from drydock.oci.reference import Repository
+from drydock.oci.registry import Remote, pull_image, push_image, resolve_digest
+from drydock.oci.registry.limits import check_layer_sizes
+from drydock.oci.store import decompressed
+from drydock.project.build_info import INPUTS_PATH, TARGET_LABEL, BuildInfo, Inputs
+from drydock.util import files
+from drydock.workspace import Workspace
+
+_SMALL_LAYER = 2 << 20
+
+
+def open_published(ws: Workspace, name: str, platform: str) -> tuple[RunnableImage, oci.Image] | None:
+    """None if the registry has no such image."""
+    if not (image := pull_image(ws.store, name, platform, ws.settings, ws.report, layers=False)):
+        return None
+    reference = str(references.parse(name).repository.at(image.digest))
+    history = [step.get("created_by", "") for step in image.config.get("history") or []]
+    build = build_records.with_digest(ws, image.digest)
+    return RunnableImage(reference, image.digest, image.config.get("config", {}), history, build, reference), image
+
+
+def open_for_cluster(ws: Workspace, name: str, platform: str) -> tuple[RunnableImage, oci.Image]:
+    if build := images.local_build(ws, name):
+        name = _upload(ws, build)
+    elif not images.is_remote(name):
+        fix = suggest(name, ws.project.target_names())
+        raise InputError(f"{name!r} is not a target, or an image in a registry that a cluster could pull from.", fix)
+    if found := open_published(ws, name, platform):
+        return found
+    raise InputError(f"The registry has no image {name}.")
+
+
+def _upload(ws: Workspace, build: BuildInfo) -> str:
+    """Under its digest alone. Tags and evidence are left to `push`, which wants a smoke result first."""
+    if not (ws.settings.repo or build.pushed):
+        raise InputError(
+            f"A cluster pulls the image by digest, and this build of {build.target} is in no registry.",
+            "Name a repository with --repo or DRYDOCK_REPO, and drydock uploads it there.",
+        )
+    repository = (
+        Repository.parse(ws.settings.repo) if ws.settings.repo else references.parse(build.pushed[-1]).repository
+    )
+    reference = str(repository.at(build.digest))
+    with ws.cache.lock(f"upload-{oci.short(build.digest)}"):
+        if not resolve_digest(reference, ws.settings):
+            stored = images.stored(ws, build, whole=False)
+            check_layer_sizes(
+                repository, ws.settings, [(each.contents or each.digest, each.size) for each in build.layers]
+            )
+            push_image(ws.store, stored, str(repository), [], ws.settings, ws.report)
+    return reference
+
+
+def read_inputs(ws: Workspace, reference: str, image: oci.Image) -> Inputs | None:
+    """What an image of drydock's was built from. That record lies in a small layer near the top."""
+    if TARGET_LABEL not in image.labels:
+        return None
+    with Remote(references.parse(reference).repository, ws.settings, ws.report) as remote:
+        for layer in (layer for layer in reversed(image.layers) if layer.size <= _SMALL_LAYER):
+            stream = decompressed(io.BufferedReader(io.BytesIO(remote.blob(layer.digest))))
+            with tarfile.open(fileobj=stream, mode="r|") as tar:
+                for member in tar:
+                    if f"/{member.name.removeprefix('./')}" == INPUTS_PATH and (content := tar.extractfile(member)):
+                        return files.parse(Inputs, json.load(content), f"{INPUTS_PATH} in {reference}")
+    return None
