@@ -18,9 +18,7 @@ _SET_UP_FAILED = {"FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox",
 _NODE_IS_COMING = {"TriggeredScaleUp", "Nominated"}
 _AGAIN = "Run this again."
 _WAIT = "To wait longer for room, give --wait-seconds."
-_PULL = (
-    "Check that the nodes reach the registry. A private repository, as a new one on ghcr.io is, needs --pull-secret."
-)
+_PULL = "Check that the nodes reach the registry. A private repository, like a new one on GHCR, needs --pull-secret."
 
 
 @dataclass(frozen=True)
