@@ -6,6 +6,7 @@ import shutil
 import sys
 import tarfile
 import zipfile
+from contextlib import ExitStack, contextmanager
 from datetime import date
 from pathlib import Path
 
@@ -28,16 +29,26 @@ CLUSTER = {
 BIN = Path(__file__).parent.parent / ".tools" / "bin"
 
 
+@contextmanager
+def opened(package):
+    """A `.conda` file, or an older `.tar.bz2`."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(package.open("rb"))
+        if zipfile.is_zipfile(package):
+            outer = stack.enter_context(zipfile.ZipFile(package))
+            inner = outer.open(next(name for name in outer.namelist() if name.startswith("pkg-")))
+            stream = zstandard.ZstdDecompressor().stream_reader(inner)
+        yield stack.enter_context(tarfile.open(fileobj=stream, mode="r|*"))
+
+
 def extract(package, programs):
     """Each is one Go binary, so nothing else of its package is needed."""
-    with zipfile.ZipFile(package) as outer:
-        inner = outer.open(next(name for name in outer.namelist() if name.startswith("pkg-")))
-        with tarfile.open(fileobj=zstandard.ZstdDecompressor().stream_reader(inner), mode="r|") as tar:
-            for member in tar:
-                if (program := member.name.removeprefix("bin/")) in programs:
-                    with disk.replacing(BIN / program) as file:
-                        shutil.copyfileobj(tar.extractfile(member), file)
-                    (BIN / program).chmod(0o755)
+    with opened(package) as tar:
+        for member in tar:
+            if (program := member.name.removeprefix("bin/")) in programs:
+                with disk.replacing(BIN / program) as file:
+                    shutil.copyfileobj(tar.extractfile(member), file)
+                (BIN / program).chmod(0o755)
 
 
 wanted = TOOLS | (CLUSTER if sys.argv[1:] == ["kubernetes"] else {})
