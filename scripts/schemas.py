@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from drydock.hardware.devices import devices
 from drydock.project.build_info import BuildInfo
+from drydock.project.cluster import ClusterSettings
 from drydock.project.evidence import SmokeResult
 from drydock.project.folder import MERGED_TABLES
 from drydock.project.lock_file import Lock
@@ -24,7 +25,7 @@ RECORDS = {"build-info": BuildInfo, "smoke-result": SmokeResult, "lock": Lock, "
 
 def schemas():
     found = {f"manifests/{name}": model.model_json_schema(mode="serialization") for name, model in RECORDS.items()}
-    found |= {"schemas/target": _target(), "schemas/recipe": _recipe()}
+    found |= {"schemas/target": _target(), "schemas/recipe": _recipe(), "schemas/kubernetes": _cluster()}
     return {f"{name}.schema.json": DIALECT | schema for name, schema in found.items()}
 
 
@@ -86,6 +87,15 @@ def _recipe():
     nested = {"limits.": "Limits", "cases.": "Case", "accuracy.": "Questions", "speed.": "Load"}
     _describe("recipe-file.md", {"": schema} | {prefix: tables[name] for prefix, name in nested.items()})
     return schema
+
+
+def _cluster():
+    schema = ClusterSettings.model_json_schema(schema_generator=_ForToml) | {"required": ["format"]}
+    for table in (schema, schema["$defs"]["PodSettings"]):
+        for name in ("node_selector", "labels", "requests", "limits"):
+            table["properties"][name]["additionalProperties"] = {"type": ["string", "number", "boolean"]}
+        _describe("kubernetes-file.md", {"": table})
+    return schema | {"description": "Where pods run in the team's cluster, and what they are given."}
 
 
 def _or_false(schema):

@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 
 from drydock.cli import commands, flags
 from drydock.cli.command import COMMON_FLAGS
+from drydock.project.cluster import ClusterSettings
 from drydock.project.folder import Project
 from scripts.generate import generated
 from tests.support import ROOT
@@ -71,6 +72,8 @@ def test_the_shipped_files_fit_their_schema(kind, pattern):
 
 def test_the_guides_examples_are_sound_in_a_new_project(drydock):
     drydock("init", "--target", "cuda-a100")
+    text = drydock.write("kubernetes.toml", blocks(ROOT / "docs/guides/kubernetes.md", "toml")[0]).read_text()
+    assert (complaints("kubernetes", text), ClusterSettings.read(drydock.folder, {}).namespace) == ([], "ci")
     for rule in tomllib.loads((drydock.folder / ".taplo.toml").read_text())["rule"]:
         assert list(drydock.folder.glob(rule["include"][0]))
         assert (drydock.folder / rule["schema"]["path"]).exists()

@@ -95,7 +95,9 @@ class ClusterSettings(PodSettings, Document):
 
 def _over(base: PodSettings, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Tables merge key by key. Anything else is replaced, and one place for the weights replaces the other."""
-    merged = base.model_dump(exclude_unset=True) | (_WEIGHTS if _WEIGHTS.keys() & changes.keys() else {})
+    merged: dict[str, Any] = base.model_dump(exclude_unset=True) | (
+        _WEIGHTS if _WEIGHTS.keys() & changes.keys() else {}
+    )
     for key, value in changes.items():
         merged[key] = merged.get(key, {}) | value if isinstance(value, dict) else value
     return merged

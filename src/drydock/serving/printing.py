@@ -137,7 +137,7 @@ def _from_registry(ws: Workspace, options: ServeOptions, platform: str) -> Image
     target, variables = target_of(ws, opened, inputs, options.target), opened.env
     family = target.accelerator if target else next((_TELLS[name] for name in _TELLS if name in variables), None)
     image = ImageUnderTest(
-        **vars(opened) | {"build": described(ws, opened)},
+        **vars(replace(opened, build=described(ws, opened))),
         target=target,
         ours=inputs is not None,
         family=family or "cpu",

@@ -11,8 +11,11 @@ from pathlib import Path
 
 import yaml
 
+from drydock import build_records
+from drydock.oci.registry import push_image
 from scripts import services
 from tests.support import ROOT
+from tests.support.cli import Drydock
 from tests.support.serving import containers_of, model_folder
 
 
@@ -99,6 +102,21 @@ def test_kubernetes_gets_the_image_by_digest_with_no_engine_and_no_download(tiny
     assert re.fullmatch(r"registry\.example/vllm@sha256:\w{64}", pod["containers"][0]["image"])
     assert pod["containers"][0]["args"][:4] == ["--model", "acme/absent", "--revision", "v2"]
     assert pod["volumes"][1]["persistentVolumeClaim"] == {"claimName": "models", "readOnly": True}
+
+
+def test_an_image_in_a_registry_is_printed_from_an_empty_folder_and_not_pulled(tiny, ws, registry, tmp_path):
+    ours = ws.store.image(build_records.latest(ws, "tiny").digest)
+    config = {"Entrypoint": ["vllm", "serve"], "Env": ["CUDA_VERSION=12.9"]}
+    theirs = ws.store.put_image(ours.config | {"config": config}, ours.layers)
+    (tmp_path / "empty").mkdir()
+    stranger = Drydock(tmp_path / "empty", {"DRYDOCK_CACHE": tmp_path / "other", "PATH": "/nonexistent"})
+    for image, first_word, limits in ((ours, "--model", None), (theirs, "acme/model", {"nvidia.com/gpu": 1})):
+        push_image(ws.store, image, f"{registry}/printed", ["1"], ws.settings, ws.report)
+        text = stranger("serve", "--image", f"{registry}/printed:1", "--model", "acme/model", "--print", "k8s").stdout
+        (server,) = next(yaml.safe_load_all(text))["spec"]["template"]["spec"]["containers"]
+        assert (server["image"], server["args"][0]) == (f"{registry}/printed@{image.digest}", first_word)
+        assert server.get("resources", {}).get("limits") == limits
+    assert sum(path.stat().st_size for path in (tmp_path / "other").rglob("*")) < 1 << 20
 
 
 def test_gemma_4_on_two_a100s_gets_the_settings_that_are_known_to_work(tiny, tmp_path):

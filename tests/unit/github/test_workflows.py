@@ -126,6 +126,26 @@ def test_wrong_inputs_stop_the_plan(ws, project, options, message):
         github.plan(ws, "all", PlanOptions(**options))
 
 
+def test_the_runners_flags_are_checked_by_the_plan_and_reach_smoke_as_words(drydock, project, tmp_path):
+    def planned(flags, **options):
+        return drydock.json("ci-plan", "--target", "cpu", f"--runner-flags={flags}", **options)
+
+    assert "Did you mean --namespace" in planned("--on kubernetes --namespce ci", status=2)["error"]["message"]
+    assert "not a quantity" in planned("--on kubernetes --limit memory=much", status=2)["error"]["message"]
+    (plan,) = planned(" --on kubernetes\n--context $(id)*")["targets"]
+    assert plan["smoke_runner"] == plan["build_runner"]
+
+    (step,) = [
+        step for step in load("release-target.yml")["jobs"]["smoke"]["steps"] if " smoke " in step.get("run", "")
+    ]
+    program(tmp_path / "bin", "drydock", 'import os, sys; print(sys.argv[4:8], open(os.environ["KUBECONFIG"]).read())')
+    env = {"RUNNER_FLAGS": plan["runner_flags"], "KUBE_CONFIG": "a: b", "RUNNER_TEMP": tmp_path}
+    env["PATH"] = f"{tmp_path / 'bin'}:{os.defpath}"
+    said = subprocess.run(["bash", "-ec", step["run"]], env=env, capture_output=True, text=True).stdout
+    assert said.startswith("['--on', 'kubernetes', '--context', '$(id)*'] a: b")
+    assert (tmp_path / "kubeconfig").stat().st_mode & 0o077 == 0
+
+
 def test_a_git_tag_that_makes_no_image_tag_stops_the_plan(ws, project, monkeypatch):
     monkeypatch.setenv("GITHUB_REF", "refs/tags/v1/rc")
     with pytest.raises(InputError, match="is not a tag"):

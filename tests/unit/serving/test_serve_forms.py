@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from drydock.engine import Mount
 from drydock.errors import InputError
+from drydock.project.cluster import ClusterSettings
 from drydock.project.folder import Project
 from drydock.serving import forms
+from drydock.serving.cluster.deployment import deployment
 from drydock.serving.launch import Address, Launch
 from drydock.serving.options import parse_address
 from drydock.serving.placement import assume
@@ -39,10 +41,10 @@ def service(given):
     return yaml.safe_load(forms.compose(given, "vllm"))["services"]["vllm"]
 
 
-def cluster(given, image_user="2000:0", weights=None):
-    text = forms.kubernetes(given, "vllm", image_user=image_user, ready_seconds=1200, weights=weights or {})
-    deployment, front = yaml.safe_load_all(text)
-    pod = deployment["spec"]["template"]["spec"]
+def cluster(given, image_user="2000:0"):
+    documents = deployment(given, "vllm", ClusterSettings(), image_user=image_user, ready_seconds=1200, warn=print)
+    rollout, front = yaml.safe_load_all(forms.as_yaml(*documents))
+    pod = rollout["spec"]["template"]["spec"]
     return pod, pod["containers"][0], front
 
 

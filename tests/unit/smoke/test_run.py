@@ -141,6 +141,15 @@ def test_with_no_accelerator_the_level_is_checked_unless_one_is_required(ws, for
     assert len(recorded(ws)) == 1
 
 
+def test_a_schedulers_devices_count_only_if_the_server_itself_has_them(ws, for_a100, runner):
+    given = {"index": 0, "id": "GPU-0", "product": "NVIDIA A100-SXM4-80GB", "architecture": "8.0"}
+    runner.schedules, runner.scripted = True, script(accelerators=[says("accelerators", accelerators=[given])])
+    with pytest.raises(HostError, match="none shows inside it"):
+        for_a100(force=True)
+    holding = [workload.entrypoint[-1:] for workload in runner.ran if workload.placement.family == "cuda"]
+    assert (holding[:2], len(holding), recorded(ws)) == ([["accelerators"], ["devices"]], 3, [])
+
+
 def test_other_hardware_neither_releases_an_image_nor_blocks_it(ws, for_a100, runner):
     devices.nvidia(runner.root, product="NVIDIA H100 80GB HBM3", architecture="9.0")
     passed = for_a100(gpus="0", force=True).result
