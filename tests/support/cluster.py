@@ -159,7 +159,9 @@ def cluster():
         token = _configure(folder, _push_pause(folder, registry))
         stack.enter_context(_cgroup(folder.name))
         namespaces = ["--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
-        argv = ["unshare", *namespaces, "bash", Path(__file__).with_name("cluster_init.sh"), folder.name]
+        # Ctrl-C leaves it to this process to end, and it does not outlive this process.
+        guarded = ["setsid", "setpriv", "--pdeathsig=KILL"]
+        argv = [*guarded, "unshare", *namespaces, "bash", Path(__file__).with_name("cluster_init.sh"), folder.name]
         with (folder / "init.log").open("wb") as log:
             parent = subprocess.Popen(argv, cwd=folder, env={"PATH": PATH, "HOME": folder}, stdout=log, stderr=log)
         stack.callback(parent.wait)

@@ -67,7 +67,8 @@ class _Dumper(yaml.SafeDumper):
 def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     # PyYAML leaves `1e3` and `y` bare, which Go's parsers read as a number and as true.
     plain = re.fullmatch(r"(--)?[A-Za-z/][\w./:@=-]+", text, re.ASCII)
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=None if plain else '"')
+    script = text.endswith("\n") and text[0].isalpha() and text.isascii()
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=None if plain else "|" if script else '"')
 
 
 _Dumper.add_representer(str, _text)

@@ -3,6 +3,8 @@
 import json
 import signal
 import threading
+import time
+from functools import partial
 
 import pytest
 
@@ -41,6 +43,13 @@ def test_a_quota(tiny, namespace):
     services.wait_until(lambda: namespace.items("quota")[0]["status"], "the quota")
     assert "exceeded quota: small, requested: requests.cpu=2" in refused(tiny, "--request", "cpu=2")
     assert "must specify requests.cpu" in refused(tiny)
+
+
+def test_runs_take_turns_under_a_quota(runner, image, namespace):
+    namespace.kubectl("create", "quota", "one", "--hard=pods=1")
+    services.wait_until(lambda: namespace.items("quota")[0]["status"], "the quota")
+    job = partial(runner.run, python(image, "import time; time.sleep(32)"), timeout=120)
+    assert [done.returncode for done in runner.each([job, job])] == [0, 0]
 
 
 def test_a_missing_role(tiny, namespace):
@@ -123,9 +132,12 @@ def stalling(tiny, tmp_path):
 
 def await_servers(namespace, count):
     def serving():
-        return sum("--model" in pod["spec"]["containers"][0]["command"] for pod in namespace.items("pods")) == count
+        policies = {policy["metadata"]["name"] for policy in namespace.items("networkpolicies")}
+        servers = [job for job in namespace.items("jobs") if "--model" in str(job["spec"])]
+        return sum(job["metadata"]["name"] in policies for job in servers) == count
 
     services.wait_until(serving, "the servers", 600)
+    time.sleep(8)  # They are let go once their network has been tried.
 
 
 def test_ctrl_c_leaves_nothing_of_several_runs(tiny, namespace, stalling):
@@ -134,6 +146,7 @@ def test_ctrl_c_leaves_nothing_of_several_runs(tiny, namespace, stalling):
     child.send_signal(signal.SIGINT)
     assert child.wait(60) == 130
     assert namespace.items("jobs,pods") == []
+    assert list(tiny.folder.glob("manifests/logs/*/server.log"))
 
 
 def test_after_sigkill_the_deadline_ends_the_pods_and_the_ttl_the_rest(tiny, namespace, stalling):

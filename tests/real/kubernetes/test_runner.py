@@ -12,6 +12,7 @@ import pytest
 from drydock.errors import HostError
 from drydock.oci.registry import push_image
 from drydock.project.recipe import Recipe
+from drydock.serving.cluster.api import Api
 from drydock.serving.devices import choose_devices, confirm_devices
 from drydock.serving.image_under_test import examine
 from drydock.serving.placement import assume
@@ -137,3 +138,15 @@ def test_a_pod_that_runs_another_image_is_refused(runner, image, gpu_image, monk
     monkeypatch.setattr(runner.api, "call", rewriting)
     with pytest.raises(HostError, match=f"The pod runs {gpu_image.reference}, not {image.digest}"):
         runner.run(python(image, "pass"), timeout=120)
+
+
+def test_a_pods_own_credentials_are_used_where_there_is_no_kubeconfig(ws, namespace, cluster, tmp_path, monkeypatch):
+    (tmp_path / "token").write_text(namespace.kubectl("create", "token", "ci").strip())
+    (tmp_path / "namespace").write_text(namespace.name)
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr("kubernetes.config.incluster_config.SERVICE_CERT_FILENAME", str(cluster.folder / "ca.pem"))
+    monkeypatch.setattr("drydock.serving.cluster.api._OWN_NAMESPACE", tmp_path / "namespace")
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.api.port))
+    assert Api(ws, None, None).call("GET", "pods")["items"] == []

@@ -90,7 +90,7 @@ class Api:
             try:
                 return action()
             except BROKEN as error:
-                raise TransientError(str(error)) from None
+                raise TransientError(" ".join(str(getattr(error, "reason", None) or error).split())) from None
 
         return self.retries.retry(attempt, self._configuration.host, what, self.report.warn)
 
@@ -139,6 +139,10 @@ def _load_credentials(configuration: Any, context: str | None) -> str:
         names = [each["name"] for each in merged.config["contexts"]]
         if context and context not in names:
             raise InputError(f"{paths} has no context called {context!r}.", suggest(context, names))
+        # The library lets the last file choose the context, and kubectl the first.
+        context = context or next(
+            filter(None, (each.get("current-context") for each in merged.config_files.values())), None
+        )
         loader = config.kube_config.KubeConfigLoader(merged.config, context, config_base_path=None)
         loader.load_and_set(configuration)
         return str(loader.current_context["context"].get("namespace") or "default")

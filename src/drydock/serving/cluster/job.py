@@ -1,6 +1,7 @@
 """One container as a Job: made, awaited, watched and removed."""
 
 import secrets
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -48,13 +49,13 @@ class Job:
 
     api: Api
     settings: PodSettings
+    interrupted: threading.Event = field(default_factory=threading.Event)
     name: str = field(default_factory=lambda: f"drydock-{secrets.token_hex(6)}")
     uid: str = ""
     pod: Json = field(default_factory=dict)
     """As last seen."""
     checks: list[Check] = field(default_factory=list)
     faulted: bool = False
-    removed: bool = False
     _began: float = field(default_factory=time.monotonic)
     _renewed: float = field(default_factory=time.monotonic)
 
@@ -119,11 +120,11 @@ class Job:
 
     def remove(self) -> None:
         """The cluster then removes what the Job owns: its pod and its NetworkPolicy."""
-        self.removed = True
         try:
             self.api.call("DELETE", f"jobs/{self.name}", propagationPolicy="Background")
         except HostError as error:
             if self.uid and not (isinstance(error, RefusedError) and error.status == 404):
+                self.faulted = True
                 self.api.report.warn(f"The Job {self.name} is left to its deadline. {error.message}")
 
     def await_removal(self) -> None:
@@ -134,9 +135,9 @@ class Job:
                 time.sleep(0.2)
 
     def _look(self) -> Fault | None:
-        if self.removed:
-            raise HostError(f"The Job {self.name} was stopped.")
-        self._renew()
+        if self.interrupted.is_set():
+            raise HostError("Interrupted.")
+        self._renew(self.settings.deadline_seconds / 5)
         earlier = self.pod
         # A queue that takes a Job back and admits it again makes another pod, which has none of our files.
         found = [pod for pod in self._pods() if not earlier or pod["metadata"]["uid"] == earlier["metadata"]["uid"]]
@@ -153,6 +154,8 @@ class Job:
         fault = faults.job_fault(job, self.api.events(job) if job else [])
         if fault and fault.outlook == "queued":
             self._began = time.monotonic()  # The cluster counts a deadline from admission.
+        if fault and fault.id == "quota":
+            self._renew(3)  # An edit makes the Job's controller try again, which it would put off for up to a minute.
         if not self.pod or (fault and fault.outlook == "final" and "BackoffLimit" not in fault.words):
             return fault
         gone = self.pod | {"metadata": self.pod["metadata"] | {"deletionTimestamp": "earlier"}}
@@ -161,10 +164,10 @@ class Job:
     def _pods(self) -> list[Json]:
         return list(self.api.call("GET", "pods", labelSelector=f"{LABEL}={self.name}")["items"])
 
-    def _renew(self) -> None:
+    def _renew(self, every: float) -> None:
         """The deadline stays a little ahead, so the devices of a drydock that was killed are soon free."""
         now, seconds = time.monotonic(), self.settings.deadline_seconds
-        if now - self._renewed > seconds / 5:
+        if now - self._renewed > every:
             self._renewed = now
             change = {"spec": {"activeDeadlineSeconds": int(now - self._began) + seconds}}
             try:

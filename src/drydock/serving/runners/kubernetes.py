@@ -1,6 +1,7 @@
 """Runs each container as a Job in a cluster, which pulls the image and chooses the devices."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,7 @@ from drydock.util.process import Completed
 from drydock.util.retries import RefusedError
 from drydock.workspace import Workspace
 
+_TIDY_SECONDS = 20
 _GO = f"{RUN_FOLDER}/go"
 _IDLE = ["sh", "-c", "trap exit TERM; while :; do sleep 3600 & wait; done"]
 # The program starts only once its image is checked, its files are in place and its network is gone.
@@ -106,13 +108,15 @@ class KubernetesRunner:
         try:
             return side_by_side(jobs, self.at_once)
         except KeyboardInterrupt:
-            # Only this thread hears Ctrl-C, so it clears up for the others.
+            # Only this thread hears Ctrl-C. The others get time to keep their logs and remove their Jobs.
             self._interrupted.set()
-            left = list(self._jobs)
-            for job in left:
-                job.remove()
-            for job in left:
-                job.await_removal()
+            deadline = time.monotonic() + _TIDY_SECONDS
+            try:
+                while self._jobs and time.monotonic() < deadline:
+                    time.sleep(0.1)
+            finally:
+                for job in list(self._jobs):
+                    job.remove()
             raise
 
     def _argv(self, workload: Workload) -> list[str]:
@@ -131,7 +135,7 @@ class KubernetesRunner:
         if any("image" in volume for volume in pod["volumes"]) and not self._takes(pod, settings):
             self.ws.report.info("This cluster has no image volumes, so an init container copies the weights.")
             pod, archive = _plan(workload, command, image, settings.updated(image_volumes=False))
-        job = Job(self.api, settings)
+        job = Job(self.api, settings, self._interrupted)
         self._jobs.append(job)
         try:
             if self._interrupted.is_set():

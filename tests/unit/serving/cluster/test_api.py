@@ -35,6 +35,13 @@ def test_a_log_that_breaks_off_arrives_whole(ws, server):
     assert [request.authorization for request in server.requests] == ["Bearer planted"] * 3
 
 
+def test_the_first_file_chooses_the_context_as_it_does_for_kubectl(ws, server, tmp_path, monkeypatch):
+    other = {"name": "production", "context": {"cluster": "c", "namespace": "live"}}
+    (tmp_path / "other").write_text(json.dumps({"current-context": "production", "contexts": [other]}))
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path / 'config'}:{tmp_path / 'other'}")
+    assert (Api(ws, None, None).namespace, Api(ws, "production", None).namespace) == ("team", "live")
+
+
 def test_credentials_that_are_missing_or_wrong_are_explained_and_never_quoted(ws, server, tmp_path):
     with pytest.raises(InputError, match="Did you mean work"):
         Api(ws, "wrok", None)
