@@ -15,6 +15,8 @@ class ServeSubcommand:
         for name in ("enforce-eager", "trust-remote-code", "skip-tokenizer-init", "disable-chunked-mm-input"):
             parser.add_argument(f"--{name}", action="store_true")
         parser.add_argument("--served-model-name", nargs="+")
+        parser.add_argument("--enable-lora", action="store_true")
+        parser.add_argument("--lora-modules", nargs="+")
         parser.add_argument("--gpu-memory-utilization", type=float, default=0.9)
         parser.add_argument("--limit-mm-per-prompt", type=json.loads, default={})
         parser.add_argument("--speculative-config", type=json.loads)
