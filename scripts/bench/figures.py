@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from scripts.bench.baselines import buildkit_layered, conventional, podman_layered
 from scripts.bench.packing import bump, packed, runnable, slim, slim_bump, slim_size
+from scripts.bench.warm import warm
 
 SIDES = {"at least": operator.ge, "at most": operator.le}
 
@@ -60,5 +61,8 @@ FIGURES = {
     ),
     "slim_bump_bytes_share": Figure(
         [slim_bump], lambda r: r.bytes["slim_bump_pull"] / r.bytes["slim"], "at most", 0.04
+    ),
+    "warm_ready_speedup": Figure(
+        [warm], lambda r: r.seconds["cold_first_answer"] / r.seconds["warm_first_answer"], "at least", 2.5
     ),
 }

@@ -30,6 +30,9 @@ def provenance(build: BuildInfo) -> oci.Json:
     if baked and baked.revision:
         model = purl("huggingface", baked.repository, baked.revision)
         inputs.append({"name": "model", "uri": model, "digest": {"gitCommit": baked.revision}})
+    if build.warmed:
+        recipes = [run.recipe for run in build.warmed.runs]
+        inputs.append({"name": "cold image", "annotations": {"warmedWith": recipes}} | _digest(build.warmed.parent))
     parameters = {"target": build.target, "platform": build.platform, "builder": build.builder, "pins": build.pins}
     predicate = {
         "buildDefinition": {

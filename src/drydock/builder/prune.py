@@ -23,7 +23,7 @@ class Pruned:
     engine_images: list[str] = field(default_factory=list)
 
 
-def keep(ws: Workspace, build: BuildInfo, lock: Lock) -> None:
+def keep(ws: Workspace, build: BuildInfo, lock: Lock | None) -> None:
     """Note what a build uses. The note is in the cache because other projects may share it."""
     note = {"manifest": str(build_records.path_of(ws, build)), "hashes": sorted(_used_by(ws, build, lock))}
     name = fingerprint([str(ws.project.root), build.target])
@@ -61,6 +61,7 @@ def prune(ws: Workspace, *, everything: bool = False, dry_run: bool = False) -> 
 
 def _used_by(ws: Workspace, build: BuildInfo, lock: Lock | None) -> set[str]:
     digests = [build.digest, *([build.runtime.digest] if build.runtime else [])]
+    digests += [build.warmed.parent] if build.warmed else []
     stored = filter(None, (ws.store.image(digest, whole=False) for digest in digests))
     hashes = {digest.removeprefix("sha256:") for image in stored for digest in image.blob_digests}
     hashes |= {wheel.sha256 for wheel in build.built_wheels}

@@ -79,5 +79,6 @@ def _show(report: Report) -> list[object]:
                 shown += ["", f"{status}: {check.name}", check.detail]
                 shown += [f"Fix: {check.fix}"] if check.fix else []
     shown += [f"{check.detail} {check.fix}" for check in report.checks if check.status == "skip" and check.fix]
+    shown += report.first_answer
     shown += comparison_lines(report.comparison) if report.comparison else []
     return [*shown, "", f"{report.level}: {report.subject}" + (f" ({report.figures})" if report.figures else "")]

@@ -1,4 +1,4 @@
-"""Writes tar streams whose bytes depend on nothing but the names, modes and contents given."""
+"""Writes tar streams whose bytes depend on nothing but the names, modes, times and contents given."""
 
 import posixpath
 import tarfile
@@ -20,11 +20,11 @@ class TarWriter:
     def __contains__(self, path: str) -> bool:
         return path.lstrip("/") in self._written
 
-    def add(self, path: str, content: bytes, mode: int = 0o644) -> None:
-        self.add_stream(path, mode, len(content), [content])
+    def add(self, path: str, content: bytes, mode: int = 0o644, mtime: int = MTIME) -> None:
+        self.add_stream(path, mode, len(content), [content], mtime)
 
-    def add_stream(self, path: str, mode: int, size: int, content: Iterable[bytes]) -> None:
-        self._header(path, tarfile.REGTYPE, mode, size)
+    def add_stream(self, path: str, mode: int, size: int, content: Iterable[bytes], mtime: int = MTIME) -> None:
+        self._header(path, tarfile.REGTYPE, mode, size, mtime=mtime)
         left = size
         for chunk in content:
             self._sink.write(chunk)
@@ -39,11 +39,13 @@ class TarWriter:
     def close(self) -> None:
         self._sink.write(bytes(2 * tarfile.BLOCKSIZE))
 
-    def _header(self, path: str, kind: bytes, mode: int, size: int = 0, destination: str = "") -> None:
+    def _header(
+        self, path: str, kind: bytes, mode: int, size: int = 0, destination: str = "", mtime: int = MTIME
+    ) -> None:
         name = path.lstrip("/")
         if (folder := posixpath.dirname(name)) not in self._written:
             self._header(folder, tarfile.DIRTYPE, self._folder_mode(f"/{folder}"))
         self._written.add(name)
         entry = tarfile.TarInfo(name)
-        entry.type, entry.mode, entry.size, entry.mtime, entry.linkname = kind, mode, size, MTIME, destination
+        entry.type, entry.mode, entry.size, entry.mtime, entry.linkname = kind, mode, size, mtime, destination
         self._sink.write(entry.tobuf(tarfile.PAX_FORMAT, "utf-8"))

@@ -32,6 +32,16 @@ class LeaksSettings(ProbeSettings):
 
 
 @dataclass(frozen=True)
+class CachesSettings(ProbeSettings):
+    probe = "caches"
+    live: str
+    shipped: str
+    folders: dict[str, list[str]]
+    """Each kind of cache, and its folders under those two."""
+    left_out: Sequence[str]
+
+
+@dataclass(frozen=True)
 class StaticSettings(ProbeSettings):
     probe = "static"
     family: str
@@ -212,6 +222,9 @@ class Findings:
     drift: dict[str, Reading] | None = None
     accuracy: dict[str, bool] | None = None
     speed: Timings | None = None
+    cache_files: dict[str, str] | None = None
+    """Each file of the compile caches, with its kind."""
+    cpu_info: str | None = None
 
     def known(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

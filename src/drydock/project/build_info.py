@@ -121,6 +121,20 @@ class BakedModel(Record):
         return self.source if self.source and not self.revision else self.repository.lower()
 
 
+class WarmRun(Record):
+    recipe: str
+    recipe_sha256: Sha256
+    hardware: str | None
+
+
+class Warmed(Record):
+    """Where the compile caches in an image's top layer came from."""
+
+    parent: Digest
+    """The image under that layer."""
+    runs: list[WarmRun]
+
+
 def channel_name(target: str, recipe: str | None) -> str:
     """A channel is one series of releases. Its name is in every tag, and is itself the tag of the latest release."""
     return f"{target}-{tag_safe(recipe)}" if recipe else target
@@ -179,6 +193,7 @@ class BuildInfo(RecordDocument):
     deep_gemm_from: str | None = added(None)
     """The package whose wheel holds DeepGEMM."""
     baked_model: BakedModel | None = None
+    warmed: Warmed | None = added(None)
     project: ProjectState = ProjectState()
     ci_run: CiRun | None = None
     built_at: AwareDatetime

@@ -83,6 +83,8 @@ class SmokeResult(RecordDocument):
     devices: list[str] = []
     versions: dict[str, str] = {}
     metrics: dict[str, float] = {}
+    start_up: dict[str, float] = added({})
+    """The seconds that each stage took, from the container's start to the first answer."""
     finished_at: AwareDatetime
     by: Actor | None = added(None)
     measurements: Measurements | None = added(None)

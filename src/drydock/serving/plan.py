@@ -2,6 +2,7 @@
 
 from drydock.engine import Mount
 from drydock.hardware.run_settings import run_settings
+from drydock.serving.compile_caches import is_warm
 from drydock.serving.image_under_test import ImageUnderTest
 from drydock.serving.launch import Launch
 from drydock.serving.model import ServedModel
@@ -17,7 +18,7 @@ def plan(ws: Workspace, image: ImageUnderTest, placement: Placement, model: Serv
     entrypoint, words = image.server_command(model.argument)
     settings = run_settings().family[placement.family]
     env, supplies = {**run_settings().env, **model.env}, list(model.supplies)
-    if settings.compile_cache_env:
+    if settings.compile_cache_env and not is_warm(image.env | env):
         env[settings.compile_cache_env] = _COMPILE_CACHE
         supplies.append(_compile_cache(ws, purpose))
     return Launch(

@@ -10,7 +10,7 @@ from drydock import oci
 from drydock.diagnose import diagnose_container
 from drydock.engine import Container
 from drydock.errors import HostError
-from drydock.probes.messages import Findings, ReadySettings, ServerSettings
+from drydock.probes.messages import Findings, ProbeSettings, ReadySettings, ServerSettings
 from drydock.project.evidence import Check
 from drydock.project.recipe import Limits
 from drydock.serving.launch import LOOPBACK, Address, Launch
@@ -94,7 +94,7 @@ class Server(Logged):
         timing = Findings(ready_seconds=waited + health.seconds if health.status == "pass" else None)
         return replace(probed, found=probed.found | timing)
 
-    def probe(self, settings: ServerSettings, seconds: float, only: Sequence[str] = ()) -> Probed:
+    def probe(self, settings: ProbeSettings, seconds: float, only: Sequence[str] = ()) -> Probed:
         probed = exec_probe(self.container, self.python, settings, timeout=seconds + 300, only=only)
         append_log(self.logs / ENGINE_LOG, probed.log)
         blame_the_host(probed.checks)

@@ -1,5 +1,6 @@
 """The checks that need the hardware: the devices alone, then a real server."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -9,6 +10,7 @@ from drydock.hardware.run_settings import run_settings
 from drydock.probes import measure
 from drydock.probes.messages import DevicesSettings, Findings
 from drydock.project.evidence import Check
+from drydock.serving.compile_caches import compile_caches, is_warm
 from drydock.serving.devices import confirm_devices
 from drydock.serving.image_under_test import ImageUnderTest
 from drydock.serving.launch import Address, Workload
@@ -61,7 +63,9 @@ def check_server(
     model: ServedModel,
     modalities: frozenset[str],
     logs: Path,
+    at_end: Callable[[Server], None] | None = None,
 ) -> Seen:
+    """`at_end` gets a server that has passed everything, before it is stopped."""
     launch = under_test(plan(ws, image, placement, model, purpose="smoke"), image)
     if launch.network == "host":
         launch = replace(launch, address=runner.claim(Address(port=0)))
@@ -85,7 +89,13 @@ def check_server(
         measuring = requests.measure_settings(*asking, placement.family, model.argument)
         with ws.report.task("Measuring"):
             measured = server.probe(measuring, 3 * measure.seconds(measuring))
-        return Seen([*checks, *_explained(server, measured)], found | measured.found)
+        checks += _explained(server, measured)
+        if all(check.status != "fail" for check in checks):
+            if is_warm(image.env):
+                checks += _explained(server, server.probe(compile_caches().settings, recipe.limits.request_seconds))
+            if at_end:
+                at_end(server)
+        return Seen(checks, found | measured.found)
 
 
 def _explained(server: Server, probed: Probed) -> list[Check]:

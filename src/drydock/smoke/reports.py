@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 from xml.etree import ElementTree
 
@@ -39,6 +39,7 @@ class Report:
     reproduce: str
     digest: str | None = None
     comparison: Comparison | None = None
+    start_up: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, result: SmokeResult, reproduce: str, comparison: Comparison | None = None) -> Self:
@@ -46,7 +47,14 @@ class Report:
         subject = " with ".join([f"{name} {oci.short(result.digest)}", *recipes])
         subject += f" on {result.hardware}" if result.hardware else ""
         group = ".".join(["smoke", name, *recipes])
-        return cls(subject, group, result.level, result.checks, result.metrics, reproduce, result.digest, comparison)
+        verdict = result.level, result.checks, result.metrics
+        return cls(subject, group, *verdict, reproduce, result.digest, comparison, result.start_up)
+
+    @property
+    def first_answer(self) -> list[str]:
+        """A line on where the time went, if there was an answer."""
+        stages = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in self.start_up.items())
+        return [f"The first answer took {sum(self.start_up.values()):.0f} s: {stages}."] if stages else []
 
     @property
     def figures(self) -> str:
@@ -96,6 +104,7 @@ def markdown(report: Report) -> str:
     lines = [f"### Smoke: {escaped(report.subject)} is `{report.level}`", ""]
     lines += [f"`{report.digest}`", ""] if report.digest else []
     lines += [report.figures, ""] if report.figures else []
+    lines += [*report.first_answer, ""] if report.first_answer else []
     lines += [*comparison_markdown(report.comparison), ""] if report.comparison else []
     lines += ["| Check | Status | Detail |", "|---|---|---|"]
     for check in sorted(report.checks, key=lambda check: check.status != "fail"):

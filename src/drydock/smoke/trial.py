@@ -1,5 +1,6 @@
 """The stages of a smoke run, in order. They record nothing, and write only their logs."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +19,8 @@ from drydock.serving.model import ServedModel, prepare_model, wanted_model
 from drydock.serving.placement import NoHardwareError, Placement, assume
 from drydock.serving.preflight import FORCE, run_preflight
 from drydock.serving.runners import Runner
-from drydock.smoke import rehearsal, requests, static
+from drydock.serving.server import SERVER_LOG, Server
+from drydock.smoke import rehearsal, requests, start_up, static
 from drydock.smoke.live import Seen, check_devices, check_server
 from drydock.smoke.reports import metrics
 from drydock.weights.content import content_sha256
@@ -48,6 +50,9 @@ class Trial:
     image: ImageUnderTest
     options: TrialOptions
     logs: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    """More variables for the server, which are no part of its recipe."""
+    at_end: Callable[[Server], None] | None = None
     checks: list[Check] = field(default_factory=list)
     found: Findings = field(default_factory=Findings)
     hardware: str | None = None
@@ -123,7 +128,8 @@ class Trial:
         if self.failed or not model:
             self._skip_live("A device check failed." if self.failed else "No model was named.")
         else:
-            self._add(check_server(ws, self.runner, image, placement, model, modalities, self.logs))
+            model = replace(model, env={**model.env, **self.env})
+            self._add(check_server(ws, self.runner, image, placement, model, modalities, self.logs, self.at_end))
             self.answered = not self.failed
         if other := next((a for a in placement.accelerators if not is_one_of(a, image.architectures)), None):
             detail = (
@@ -155,6 +161,7 @@ class Trial:
             devices=self.found.devices or [],
             versions={name: image.versions[name] for name in pins if name in image.versions},
             metrics=metrics(self.found),
+            start_up=start_up.read(self.logs / SERVER_LOG, self.checks, self.found.ready_seconds),
             finished_at=datetime.now(UTC),
             by=Actor.current(self.ws.settings.variables),
             measurements=requests.measurements(self.found, model.recipe) if model and self.answered else None,

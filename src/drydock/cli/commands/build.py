@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING
 
 from drydock.cli.command import Outcome, command
 from drydock.cli.shared_flags import BASE, TARGETS
-from drydock.util.progress import human_size
 
 if TYPE_CHECKING:
-    from drydock.project.build_info import BuildInfo
     from drydock.workspace import Workspace
 
 
@@ -57,6 +55,7 @@ def build(
         drydock build --target cuda-a100 --bake smollm2
     """
     from drydock import builder as step
+    from drydock.cli.built import built
 
     ws = ws.with_flags(builder=builder, base=base, compression=compression, repo=repo, jobs=jobs, upload=upload)
     options = step.BuildOptions.from_settings(ws.settings, load=not no_load, model=model)
@@ -67,23 +66,6 @@ def build(
             from drydock.lock.derive import derive
 
             one, lock = derive(ws, one, repository=vllm_repo, ref=vllm_ref, wheel=wheel, network=source_network)
-        results.append(_built(ws, step.build(ws, one, replace(options, lock=lock, slim=slim))))
+        results.append(built(ws, step.build(ws, one, replace(options, lock=lock, slim=slim))))
     data = [result.data for result in results]
     return Outcome(data[-1] | {"builds": data}, [line for result in results for line in result.show])
-
-
-def _built(ws: Workspace, info: BuildInfo) -> Outcome:
-    from drydock import build_records
-
-    manifest = build_records.path_of(ws, info)
-    layers = [{"digest": layer.digest, "size": layer.size, "contents": layer.contents} for layer in info.layers]
-    data = {"target": info.target, "image": info.image, "digest": info.digest, "manifest": str(manifest)}
-    size = human_size(sum(layer.size for layer in info.layers))
-    lines = [
-        f"Built {info.image}: vLLM {info.vllm_version}, {len(layers)} layers, {size}",
-        f"  digest      {info.digest}",
-        f"  build-info  {manifest.relative_to(ws.project.root)}",
-    ]
-    if info.slim:
-        lines.insert(2, f"  slimmed     {', '.join(wheel.name for wheel in info.slim.wheels) or 'nothing'}")
-    return Outcome(data | {"builder": info.builder, "layers": layers}, lines)

@@ -207,6 +207,18 @@ def model_folder(model):
     return repository / "snapshots" / (repository / "refs/main").read_text()
 
 
+def compile_model(root, length, fault):
+    """Reads its compiled graph, or writes it. Requests are cached beside it, as Outlines caches them."""
+    graph = Path(root, "torch_compile_cache", str(length), "graph.py")
+    if graph.exists():
+        print("fake: loaded", graph.read_text(), flush=True)
+        return
+    graph.parent.mkdir(parents=True)
+    graph.write_text("The capital of France is" if fault == "caches-prompts" else f"a graph for {length} tokens")
+    graph.with_name("cache_key_factors.json").write_text(json.dumps(dict(os.environ)))
+    Path(root, "requests.db").write_text("What is the capital of France?")
+
+
 def main(argv):
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--model", required=True)
@@ -227,6 +239,8 @@ def main(argv):
         crash("OSError: [Errno 28] No space left on device")
     if fault == "hangs":
         threading.Event().wait()
+    if root := os.environ.get("VLLM_CACHE_ROOT"):
+        compile_model(root, flags.max_model_len, fault)
     server = ThreadingHTTPServer((flags.host, flags.port), Handler)
     server.name, server.length = (flags.served_model_name or [flags.model])[0], flags.max_model_len
     server.fault, server.task = fault, config.get("fake_task", "generate")
