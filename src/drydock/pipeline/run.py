@@ -26,6 +26,7 @@ from drydock.serving.required_recipes import check_required_recipes
 from drydock.serving.runners import DeviceNeeds, Runner
 from drydock.smoke.run import SmokeOptions, run_smoke
 from drydock.util.progress import human_size
+from drydock.warm.run import WarmOptions, cold_build, reuse, warm, warmed_before
 from drydock.weights import ensure_weights
 from drydock.workspace import Workspace
 
@@ -42,6 +43,7 @@ class ReleaseOptions:
     building: BuildOptions = field(default_factory=BuildOptions)
     promoting: PromoteOptions = field(default_factory=PromoteOptions)
     """Its signer signs the evidence too."""
+    warm: bool = False
     promote: bool = True
     dry_run: bool = False
 
@@ -109,6 +111,8 @@ class _Run:
         with self._keeping_failure():
             self._check_recipes()
             self.built = self._presumed_build() if self.options.dry_run else self._build()
+            if self.options.warm:
+                self.built = self._warm(self.built)
             self.result.digest = self.built.digest if self.built else None
             return [partial(replace(self)._try_smoke, model) for model in self._models(self.built)]
         return []
@@ -168,6 +172,7 @@ class _Run:
             self._note("planned", "lock, then build")
             return None
         lock, latest = ensure_lock(ws, target), build_records.latest(ws, target.name)
+        latest = latest and cold_build(ws, latest)
         baked = ws.project.model(model).recipe.name if model else None
         if (
             latest
@@ -179,6 +184,19 @@ class _Run:
             return latest
         self._note("planned", "from the lock")
         return None
+
+    def _warm(self, cold: BuildInfo | None) -> BuildInfo | None:
+        self.step, ws = "warm", self.ws
+        options = WarmOptions(models=self.options.models, gpus=self._gpus)
+        if cold and (before := warmed_before(ws, cold, options)):
+            self._note("kept", oci.short(before.digest))
+            return before if self.options.dry_run else reuse(ws, cold, before)
+        if self.options.dry_run or not cold:
+            self._note("planned", "serve each recipe, and add what it compiled")
+            return None
+        warmed = warm(ws, cold.digest, options, self.runner)
+        self._note("done", oci.short(warmed.digest))
+        return warmed
 
     def _progress(self, built: BuildInfo) -> Progress:
         built, promoting = build_records.with_digest(self.ws, built.digest) or built, self.options.promoting

@@ -41,7 +41,7 @@ def warm(ws: Workspace, name: str, options: WarmOptions, runner: Runner) -> Buil
         blob = layer.pack(ws.store, [run.archive for run in runs], cpu_infos, prompts, _compression(parent))
     entrypoint = [image.python, layer.start_script(), *image.entrypoint]
     made = append_layers(ws, parent, [("compile caches", blob)], env=compile_caches().env, entrypoint=entrypoint)
-    return record(ws, cold, made, Warmed(parent=cold.digest, runs=[run.run for run in runs]))
+    return _record(ws, cold, made, Warmed(parent=cold.digest, runs=[run.run for run in runs]))
 
 
 def cold_build(ws: Workspace, build: BuildInfo) -> BuildInfo:
@@ -60,7 +60,12 @@ def warmed_before(ws: Workspace, cold: BuildInfo, options: WarmOptions) -> Build
     return max(filter(serves, build_records.every(ws)), key=lambda build: build.built_at, default=None)
 
 
-def record(ws: Workspace, cold: BuildInfo, made: oci.Image, warmed: Warmed | None) -> BuildInfo:
+def reuse(ws: Workspace, cold: BuildInfo, warmed: BuildInfo) -> BuildInfo:
+    """Make it the target's latest build again, which a new build of its parent had become."""
+    return _record(ws, cold, images.stored(ws, warmed), warmed.warmed)
+
+
+def _record(ws: Workspace, cold: BuildInfo, made: oci.Image, warmed: Warmed | None) -> BuildInfo:
     """All else that is known of the warm image is what is known of the cold one."""
     info = cold.updated(
         digest=made.digest,

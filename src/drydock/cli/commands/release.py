@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     to="Release in this repository, and keep the candidates in --repo.",
     reason="Why to release although evidence is missing. It is recorded, and excuses no failure in this run.",
     trust_key="Use only evidence and runtime stages that this public key signed. May repeat (DRYDOCK_TRUST_KEY).",
+    warm="Add the compile caches, as `warm` does, and release that image.",
     no_promote="Stop at a pushed candidate.",
     dry_run="Say what is finished and what would be done. It needs no engine, and writes nothing.",
 )
@@ -42,6 +43,7 @@ def release(
     trust_key: list[str] | None = None,
     no_promote: bool = False,
     dry_run: bool = False,
+    warm: bool = False,
     *,
     signing: SigningFlags,
     where: RunnerFlags,
@@ -70,6 +72,7 @@ def release(
         gpus=gpus,
         building=BuildOptions.from_settings(ws.settings, model=bake),
         promoting=PromoteOptions(to=to, tag=tag, reason=reason, signer=signer, trust=trust, scan=scan),
+        warm=warm,
         promote=not no_promote,
         dry_run=dry_run,
     )
