@@ -7,7 +7,7 @@ from pathlib import Path
 
 from drydock import __version__, build_records, images, oci
 from drydock.attachments.signing import trust_from
-from drydock.builder import origin, prune
+from drydock.builder import flashinfer, origin, prune
 from drydock.builder.context import add_wheels
 from drydock.builder.overlap import Overlap
 from drydock.builder.overlay import overlay
@@ -89,6 +89,8 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
     baked = bake(ws, choice, options.compression) if choice else None
     runtime = ensure_runtime(ws, target, lock, options.compression, options.repo or None, options.trust)
     built, groups = _wheels(ws, target, lock, runtime)
+    wheels = [wheel for group in groups for wheel in group.wheels]
+    flashinfer.require_flashinfer(target, wheels)
     with Overlap(ws, runtime.image, load=options.load, upload_to=options.repo if options.upload else None) as overlap:
         if builder == "pack":
             image = _packed(ws, target, lock, groups, runtime, options.compression, overlap)
@@ -97,6 +99,7 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
         found = inventory.read(ws.store, image)
         if target.vllm_package not in found.packages:
             raise CheckError(f"The image that was built has no {target.vllm_package}.", "Look at the template's steps.")
+        image = flashinfer.add_modules(ws, target, image, runtime.image.digest, wheels, options.compression)
         if baked:
             image = append_layers(ws, image, list(zip(baked.contents, baked.layers, strict=True)), env=baked.env)
 

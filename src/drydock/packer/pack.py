@@ -1,7 +1,5 @@
 """The pack builder: streams wheels into layers on every core, with no engine in between."""
 
-import dataclasses
-import json
 import multiprocessing
 import os
 import signal
@@ -16,7 +14,7 @@ from drydock.errors import HostError
 from drydock.indexes.fetch import fetch_wheels
 from drydock.oci import Compression
 from drydock.oci.store import Store
-from drydock.packer import layer, plan
+from drydock.packer import layer, layer_cache, plan
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
 from drydock.runtime.stage import Runtime
@@ -41,7 +39,7 @@ def pack_layers(
     If any is packed, `ready` hears of each layer as soon as the store has it.
     """
     jobs = [layer.Job(group, lock.python, runtime.image.digest, plan.writable(target), compression) for group in groups]
-    blobs = {job.key: blob for job in jobs if (blob := _packed(ws.store, job))}
+    blobs = {job.key: blob for job in jobs if (blob := layer_cache.find(ws.store, job.key))}
     if missing := [job for job in jobs if job.key not in blobs]:
         needed = {wheel.sha256 for job in missing for wheel in job.group.wheels}
         fetch_wheels(ws, target, [wheel for wheel in lock.wheels if wheel.sha256 in needed])
@@ -64,14 +62,6 @@ def pack_layers(
 def _cost(job: layer.Job) -> int:
     """Small wheels cost more than their size, being mostly Python to compile."""
     return job.group.size * (8 if len(job.group.wheels) > 1 else 1)
-
-
-def _packed(store: Store, job: layer.Job) -> oci.Blob | None:
-    try:
-        blob = oci.Blob(**json.loads((store.cache.folder("layers") / job.key).read_text()))
-    except (FileNotFoundError, ValueError, TypeError):
-        return None
-    return blob if store.blobs.has(blob.digest) else None
 
 
 def _in_parallel(ws: Workspace, jobs: list[layer.Job], runtime: str) -> Iterator[tuple[layer.Job, oci.Blob]]:
@@ -107,9 +97,4 @@ def _start_worker() -> None:
 
 
 def _work(job: layer.Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
-    # Another build that shares the cache may be packing this very layer.
-    with cache.lock(f"layer-{job.key}"):
-        if not (blob := _packed(Store(cache), job)):
-            blob = layer.pack(job, cache, engine, runtime)
-            disk.write_text(cache.folder("layers") / job.key, json.dumps(dataclasses.asdict(blob)))
-    return blob
+    return layer_cache.ensure(Store(cache), job.key, lambda: layer.pack(job, cache, engine, runtime))

@@ -53,6 +53,7 @@ class StaticSettings(ProbeSettings):
     needs: Sequence[str] = ()
     """The modalities that must work."""
     entrypoint: Sequence[str] = ()
+    flashinfer_modules: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,7 @@ class Target(Document):
     path: list[PathEntry] = added([])
     entrypoint: list[Annotated[Line, Field(min_length=1)]] = added([])
     slim: bool = added(False)
+    flashinfer_modules: list[Annotated[str, Field(pattern=r"^\w+$")]] = added([])
 
     @model_validator(mode="before")
     @classmethod
@@ -184,6 +185,8 @@ class Target(Document):
         for architecture in self.architectures:
             if not re.fullmatch(pattern, architecture):
                 raise ValueError(f"architectures: {architecture!r} is not for {self.accelerator}, as {example!r} is")
+        if self.flashinfer_modules and not (self.cuda and self.architectures):
+            raise ValueError("flashinfer_modules: they are compiled for a CUDA target's architectures, so name those")
         for name in self.overrides.keys() & self.pins.keys():
             if self.overrides[name].version != self.pins[name].version:
                 raise ValueError(f"overrides.{name}: [pins] gives it another version. Keep one of the two")

@@ -56,6 +56,7 @@ def _probe(
         deep_gemm=target.deep_gemm if target else None,
         needs=sorted({*needs, *(pin.extras if pin else [])}),
         entrypoint=image.entrypoint,
+        flashinfer_modules=target.flashinfer_modules if target else [],
     )
     return run_probe(ws, runner, workload, image.python, settings, timeout=LIMIT_SECONDS, only=names)
 

@@ -8,6 +8,7 @@ def test_it_is_checked(real):
     checks = smoke(real(TARGET), TARGET, "--model", "smolvlm")
     assert having(checks, "warn") == {"kernels"}
     assert having(checks, "pass") >= {"extensions", "cuobjdump", "flashinfer-jit", "decode-audio", "model-render"}
+    expect(checks["flashinfer-modules"], "pass", "sampling")
     expect(checks["deep-gemm"], "pass", "vllm.third_party.deep_gemm")
     expect(checks["kernels"], "warn", "_vllm_fa2_C has only PTX for sm_90", "CUDA 13.0")
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from drydock.probes import elf
 from drydock.probes.fatbin import read as read_fatbins
 from drydock.probes.static import kernels
+from tests.support.flashinfer import FLASHINFER
 from tests.support.stacks import Stack, expect, fatbin
 
 A100, H100 = {"family": "cuda", "architectures": ["8.0"]}, {"family": "cuda", "architectures": ["9.0"]}
@@ -198,6 +199,17 @@ def test_a_failed_jit_build_is_quoted_without_ninjas_noise(stack):
     check = stack.check("flashinfer-jit", **H100)
     expect(check, "fail", "cannot find -lcuda", "lib64/stubs")
     assert "Werror" not in check.detail
+
+
+def test_modules_that_were_compiled_ahead(stack):
+    wanted = H100 | {"flashinfer_modules": ["sampling"]}
+    for name, source in FLASHINFER.items():
+        stack.write(name, source)
+    expect(stack.check("flashinfer-modules", **wanted), "warn", "does not find its module sampling")
+    stack.write("flashinfer/data/aot/sampling/sampling.so", "cut short")
+    expect(stack.check("flashinfer-modules", **wanted), "fail", "sampling.so does not load")
+    stack.library("flashinfer/data/aot/sampling/sampling.so")
+    expect(stack.check("flashinfer-modules", **wanted), "pass", "sampling")
 
 
 def test_deep_gemm(stack):

@@ -66,6 +66,7 @@ CHECKS = {
     "nvcc": _Check(jit.nvcc, _runs_nvcc, after=("compiler",)),
     "cuobjdump": _Check(jit.cuobjdump, _runs_nvcc, after=("nvcc",)),
     "flashinfer-jit": _Check(jit.flashinfer, _flashinfer, after=("torch", "nvcc", "writable"), seconds=1200),
+    "flashinfer-modules": _Check(jit.compiled_ahead, lambda settings: settings.flashinfer_modules, after=("torch",)),
     "deep-gemm": _Check(imports.deep_gemm, _deep_gemm, after=("torch",)),
     "vllm": _Check(imports.vllm, after=("torch", "extensions", "user", "writable")),
     "tpu-backend": _Check(tpu.backend, _tpu, after=("vllm",)),

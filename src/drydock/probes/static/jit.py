@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
 
-from drydock.probes import installed, pretend
+from drydock.probes import flashinfer_modules, installed, pretend
 from drydock.probes.harness import FailureError, Result, describe, passed, skipped, warned
 from drydock.probes.messages import StaticSettings
 
@@ -117,9 +117,7 @@ def _cuda_tool(name: str) -> Path:
 
 
 def _architecture(settings: StaticSettings) -> str:
-    """The target's first, as the JITs spell it: they use the features of Hopper and later."""
-    version = re.sub(r"[^0-9.]", "", (settings.architectures or ["8.0"])[0])
-    return version + ("a" if float(version) >= 9 else "")
+    return flashinfer_modules.spelled((settings.architectures or ["8.0"])[0])
 
 
 @cache
@@ -150,11 +148,33 @@ def cuobjdump(settings: StaticSettings) -> Result:
     return passed("lists the kernel that nvcc compiled")
 
 
-@_needed_if(_samples_with_flashinfer)
-def flashinfer(settings: StaticSettings) -> Result:
+def _import_flashinfer(settings: StaticSettings) -> None:
     pretend.no_accelerator("cuda")
     os.environ["FLASHINFER_CUDA_ARCH_LIST"] = _architecture(settings)
     pretend.load("flashinfer")
+
+
+def compiled_ahead(settings: StaticSettings) -> Result:
+    _import_flashinfer(settings)
+    for name in settings.flashinfer_modules:
+        spec = flashinfer_modules.spec_of(name)
+        if not spec.is_aot:
+            detail = (
+                f"FlashInfer does not find its module {name} at {spec.aot_path}, so each container will compile it."
+            )
+            return warned(detail, "Build the image with `drydock build`. A rendered Containerfile lacks that step.")
+        try:
+            spec.load(spec.aot_path)
+        except Exception as error:
+            raise FailureError(
+                f"{spec.aot_path} does not load: {describe(error)}", pretend.fix_for(str(error))
+            ) from error
+    return passed(f"FlashInfer finds and loads {', '.join(settings.flashinfer_modules)}")
+
+
+@_needed_if(_samples_with_flashinfer)
+def flashinfer(settings: StaticSettings) -> Result:
+    _import_flashinfer(settings)
     if _foreign_without_nvcc(settings):
         return skipped("flashinfer imports, but the image has no nvcc.")
     spec = pretend.find("flashinfer.jit.page:gen_page_module", "flashinfer.page:gen_page_module")()
