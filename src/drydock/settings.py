@@ -168,6 +168,7 @@ HOST_VARIABLES = {
 """What the `drydock` command reads from its environment."""
 
 IMAGE_VARIABLES = {
+    "DRYDOCK_COMPILE_CACHES": "Where a warm image copies its compile caches to, which `warm` sets.",
     "DRYDOCK_MODEL": "The model that a container serves when its command names none, which baking a model sets.",
     "DRYDOCK_PRELOAD": "Libraries to preload if the image has them, unless `LD_PRELOAD` is set.",
 }

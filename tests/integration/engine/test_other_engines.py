@@ -42,9 +42,9 @@ def test_docker_with_a_disk_of_its_own(tiny_original, tiny_index, registry, tmp_
 
         sent, add_stream = [], TarWriter.add_stream
 
-        def counted(tar, name, mode, size, chunks):
+        def counted(tar, name, mode, size, *rest):
             sent.append(size)
-            add_stream(tar, name, mode, size, chunks)
+            add_stream(tar, name, mode, size, *rest)
 
         monkeypatch.setattr(transfer, "TarWriter", type("Counting", (TarWriter,), {"add_stream": counted}))
         packed = drydock.json(*BUILD, env=over_tls)

@@ -86,7 +86,7 @@ def test_a_newer_target_is_read_from_an_image_but_a_typo_is_still_refused():
 
 def test_rewriting_build_info_keeps_a_newer_drydocks_keys(ws, manifest, monkeypatch):
     rebuilt, data = build_records.read(manifest), files.read_json(manifest)
-    data["warmed"], data["inventory"]["kernels"], data["smoke"][0]["checks"][0]["tries"] = ["a"], 7, 2
+    data["later"], data["inventory"]["kernels"], data["smoke"][0]["checks"][0]["tries"] = ["a"], 7, 2
     manifest.write_text(json.dumps(data))
     build_records.add_smoke(ws, build_records.read(manifest).smoke[0])
     assert files.read_json(manifest) == data
