@@ -70,6 +70,10 @@ def over_ssh(env):
         port = services.free_port()
         (keys / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
         (keys / "config").write_text(f"Host gpu\n  HostName 127.0.0.1\n  Port {port}\n  User root\n")
+        # Docker's own client runs ssh, which ignores HOME.
+        own = f"-F {keys}/config -i {keys}/id_ed25519 -o UserKnownHostsFile={keys}/known_hosts"
+        (keys / "ssh").write_text(f'#!/bin/sh\nexec /usr/bin/ssh {own} "$@"\n')
+        (keys / "ssh").chmod(0o755)
         settings = [f"ListenAddress 127.0.0.1:{port}", f"HostKey {folder}/host", "PidFile none", "StrictModes no"]
         settings += [f"AuthorizedKeysFile {keys}/id_ed25519.pub", "PasswordAuthentication no"]
         settings += [f"ForceCommand /usr/bin/docker --host={env['DOCKER_HOST']} system dial-stdio"]
@@ -82,7 +86,7 @@ def over_ssh(env):
         libraries = {"LD_LIBRARY_PATH": ":".join(map(str, unpacked.glob("usr/lib/*-linux-gnu")))}
         with services.daemon(argv, folder / "log", env=os.environ | libraries):
             services.wait_until(lambda: services.listening(port), "sshd")
-            yield env | {"DOCKER_HOST": "ssh://gpu", "HOME": str(folder / "home")}
+            yield env | {"DOCKER_HOST": "ssh://gpu", "HOME": str(keys.parent), "PATH": f"{keys}:{env['PATH']}"}
 
 
 @contextmanager
