@@ -20,7 +20,7 @@ def test_vllm_gives_the_recorded_answers(real, ws, tmp_path):
         "VLLM_LOGGING_LEVEL": "ERROR",
         "OMP_NUM_THREADS": "1",
     }
-    spec = RunSpec(image_of(real("cpu-source"), "cpu-source"), ["/ask/ask_vllm.py"], "python", env, mounts)
+    spec = RunSpec(image_of(real("cpu-source"), "cpu-source"), ["/ask/ask_vllm.py"], "python", env, mounts=mounts)
     done = ws.engine.run(spec, timeout=900, stdin=(HERE / "sparse-configs.json").read_text())
     assert done.returncode == 0, done.stderr
     answers = [line for line in done.stdout.splitlines() if line.startswith('{"name"')]

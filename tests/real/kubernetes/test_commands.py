@@ -37,7 +37,7 @@ def weights_image(tiny, hub, cluster):
 
 def test_two_targets_are_released_on_evidence_from_the_cluster(tiny, namespace, weights_image, tmp_path):
     adapter_folder(tiny.folder / "adapter", 1)
-    tiny.write("template.jinja", "{{ messages }}")
+    tiny.write("template.jinja", "{role}: {content}")
     own = 'chat_template = "template.jinja"\nadapters.mine.folder = "adapter"\n'
     tiny.write("models/copied.toml", f'format = 1\nfolder = "{model_folder(tmp_path / "model")}"\n{own}')
     tiny.write("models/mounted.toml", f'format = 1\nimage = "{weights_image}"\n')
@@ -88,6 +88,7 @@ def test_a_claim_must_hold_the_very_folder_and_a_crash_is_evidence(tiny, namespa
 def deploy(tiny, namespace, *flags):
     """Applies the printed manifest, and returns its pod."""
     tiny("smoke", "--image", "tiny", "--only", "pins", *ON)
+    namespace.await_empty()
     namespace.kubectl("apply", "-f-", stdin=tiny("serve", "--image", "tiny", "--print", "k8s", *flags).stdout)
     return services.wait_until(lambda: namespace.items("pods"), "the pod")[0]["metadata"]["name"]
 

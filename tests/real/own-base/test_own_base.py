@@ -49,7 +49,7 @@ def mirror(tiny):
     ca, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     ca.issue_cert("127.0.0.1").configure_cert(context)
     ca.cert_pem.write_to_path(tiny.folder / "ca.pem")
-    with Server(tls=context, content={"/hello": b"trusted", "/apt/Packages": b""}) as server:
+    with Server(tls=context, content={"/hello": b"trusted", "/apt/./Packages": b""}) as server:
         yield server
     tiny("prune", "--all")
 
