@@ -57,7 +57,8 @@ if missing := {program: spec for program, spec in wanted.items() if not os.acces
     machine = "linux/arm64" if platform.machine() == "aarch64" else "linux/amd64"
     host = Target(name="host", accelerator="cpu", platform=machine, as_of=date.today(), pins={"vllm": "0"})
     names = {spec.split()[0] for spec in missing.values()}
-    packages = [p for p in solve_conda(ws, host, sorted(set(missing.values())), "python") if p.name in names]
-    fetch_toolchain(ws, packages)
-    for package in packages:
-        extract(ws.cache.files.path(package.sha256), missing)
+    with ws.using_cache():
+        packages = [p for p in solve_conda(ws, host, sorted(set(missing.values())), "python") if p.name in names]
+        fetch_toolchain(ws, packages)
+        for package in packages:
+            extract(ws.cache.files.path(package.sha256), missing)

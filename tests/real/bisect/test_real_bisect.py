@@ -25,7 +25,7 @@ def test_it_finds_the_fastapi_that_answers_500(real, tmp_path):
     drydock.write("models/quick.toml", QUICK)
     lock = tmp_path / "images" / TARGET / "lock.json"
     shutil.copy(lock, tmp_path / "good.json")
-    drydock("lock", "--target", TARGET, *(f"--upgrade={pin}" for pin in UPGRADES.split()))
+    drydock("lock", "--target", TARGET, *(f"--upgrade={pin}" for pin in UPGRADES.split()), status=1)
     bad = lock.read_bytes()
     # With --force a server must really fail. The preflight knows this pair, and would stop each trial before that.
     found = drydock.json("bisect", "--target", TARGET, "--good", "good.json", "--model", "quick", "--force")

@@ -75,7 +75,7 @@ def test_a_case_with_its_own_picture(smoke, drydock):
     (drydock.folder / "lawn.png").write_bytes(media.png(200, 100, "green"))
     found = smoke("""
 repository = "HuggingFaceTB/SmolVLM-256M-Instruct"
-serve.max-model-len = 512
+serve.max-model-len = 1024
 serve.mm-processor-kwargs = { do_image_splitting = false }
 speed = false
 cases = [{ name = "lawn", prompt = "What color is this image?", media = "lawn.png", expect = ["green"] }]
