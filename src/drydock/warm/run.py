@@ -41,7 +41,9 @@ def warm(ws: Workspace, name: str, options: WarmOptions, runner: Runner) -> Buil
         blob = layer.pack(ws.store, [run.archive for run in runs], cpu_infos, prompts, _compression(parent))
     entrypoint = [image.python, layer.start_script(), *image.entrypoint]
     made = append_layers(ws, parent, [("compile caches", blob)], env=compile_caches().env, entrypoint=entrypoint)
-    return _record(ws, cold, made, Warmed(parent=cold.digest, runs=[run.run for run in runs]))
+    info = _record(ws, cold, made, Warmed(parent=cold.digest, runs=[run.run for run in runs]))
+    runner.open_image(info.digest)  # As after a build, the name that is printed can be run.
+    return info
 
 
 def cold_build(ws: Workspace, build: BuildInfo) -> BuildInfo:

@@ -58,6 +58,12 @@ def test_a_release_ships_the_caches_and_resumes(project, registry, ws):
     assert caches_check(other) == ("warn", "The server compiled anew: 1 file of torch.compile.")
 
 
+def test_the_engine_holds_the_warm_image(project):
+    assert (
+        subprocess.run(["podman", "image", "exists", project.json("warm", "--image", "tiny")["image"]]).returncode == 0
+    )
+
+
 @pytest.mark.parametrize(("model", "said"), [("bad", "gate_up_proj"), ("leaky", "graph.py holds a prompt")])
 def test_no_image_comes_of_a_server_that_fails_or_caches_a_prompt(project, model, said):
     before = set(project.folder.glob("manifests/*.json"))

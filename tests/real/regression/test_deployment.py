@@ -76,7 +76,7 @@ def test_a_case_with_its_own_picture(smoke, drydock):
     found = smoke("""
 repository = "HuggingFaceTB/SmolVLM-256M-Instruct"
 serve.max-model-len = 1024
-serve.mm-processor-kwargs = { do_image_splitting = false }
+serve.mm-processor-kwargs = { size = { longest_edge = 512 } }
 speed = false
 cases = [{ name = "lawn", prompt = "What color is this image?", media = "lawn.png", expect = ["green"] }]
 """)

@@ -15,4 +15,13 @@ def test_a_new_target_builds_and_is_checked(drydock, vllm):
     finally:
         drydock("prune", "--all")  # Its cache is its own. Each image takes about 20 GB.
     print(*(f"{check.status} {check.name}: {check.detail}" for check in checks.values()), sep="\n")
-    assert having(checks, "pass") >= {"pins", "dependencies", "extensions", "kernels", "flashinfer-jit", "model-config"}
+    assert having(checks, "pass") >= {
+        "pins",
+        "dependencies",
+        "extensions",
+        "flashinfer-jit",
+        "model-config",
+        "model-build",
+    }
+    # FlashAttention 2 comes with only PTX for an H100.
+    assert having(checks, "warn") == {"kernels"}
