@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from drydock.probes import elf
 from drydock.probes.harness import FailureError, describe
@@ -75,8 +76,23 @@ def use_platform(family: str, capability: str = "8.0") -> None:
         platform.get_device_capability = classmethod(lambda *_, **__: found)
         platform.get_device_name = classmethod(lambda *_, **__: "no device")
     else:
-        platform = load("vllm.platforms.cpu").CpuPlatform
+        platform = _standing_in(load("vllm.platforms.cpu").CpuPlatform)
     load("vllm.platforms")._current_platform = platform()
+
+
+def _standing_in(cpu: Any) -> Any:
+    """vLLM 0.35 refuses a CPU without Triton's CPU backend. This one runs nothing, so it needs none."""
+
+    def update(config: Any) -> None:
+        try:
+            cpu.check_and_update_config(config)
+        except RuntimeError as error:
+            if "Triton" not in str(error):
+                raise
+            with mock.patch.object(load("vllm.triton_utils"), "HAS_TRITON", new=True):
+                cpu.check_and_update_config(config)
+
+    return type(cpu.__name__, (cpu,), {"check_and_update_config": staticmethod(update)})
 
 
 def load(name: str) -> Any:

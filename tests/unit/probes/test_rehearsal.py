@@ -59,6 +59,24 @@ def test_what_a_model_or_a_vllm_lacks_is_skipped(stack):
     assert [check.status for check in checks] == ["pass"] * 4 + ["skip"] * 3 + ["pass"]
 
 
+@pytest.mark.parametrize(("lacking", "status"), [("Triton", "pass"), ("something else", "fail")])
+def test_the_cpu_that_stands_in_for_a_gpu_needs_no_triton(stack, lacking, status):
+    platform = f"""
+class CpuPlatform:
+    @classmethod
+    def check_and_update_config(cls, config):
+        from vllm.triton_utils import HAS_TRITON
+        if not HAS_TRITON:
+            raise RuntimeError("A CPU requires {lacking}.")
+"""
+    stack.write("vllm/platforms/cpu.py", platform)
+    stack.write("vllm/triton_utils.py", "HAS_TRITON = False")
+    launch = stack.site / "vllm/entrypoints/cli/launch.py"
+    checked = "import vllm.platforms\nvllm.platforms._current_platform.check_and_update_config(None)\n"
+    launch.write_text(launch.read_text() + checked)
+    assert {check.name: check.status for check in rehearse(stack, {}, family="cuda").checks}["model-render"] == status
+
+
 def test_on_tpu_inductor_fails_only_when_the_flags_name_it(stack):
     """The rehearsal runs on vLLM's CPU platform, where inductor is the default."""
     stack.write("vllm/platforms/cpu.py", "CpuPlatform = object")
