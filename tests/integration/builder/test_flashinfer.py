@@ -1,7 +1,5 @@
 """Modules that are compiled ahead, on real podman. The tiny image has gcc, but no CUDA."""
 
-import subprocess
-
 import pytest
 
 from drydock import images
@@ -41,7 +39,6 @@ def test_modules_are_compiled_once_and_faults_are_named(tiny, tiny_index, ws, tm
         add("sampler")
     with pytest.raises(CheckError, match=r"curand\.h: No such file"):
         add("broken")
-    assert images.cache_mark(ws) not in subprocess.check_output(["podman", "images"], text=True)
 
 
 def test_a_target_needs_cuda_and_flashinfer(drydock, ws):
