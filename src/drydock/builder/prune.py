@@ -82,7 +82,7 @@ def _in_use(ws: Workspace) -> set[str]:
 def _engine_images(ws: Workspace, tags: set[str]) -> list[str]:
     """Only what came from this cache. Another may be using the same engine."""
     try:
-        listed = ws.engine.call("images", "--format", "{{.Repository}}:{{.Tag}}").stdout.split()
+        listed = ws.engine.image_names()
     except HostError:
         return []
     ours = ((name, name.rpartition(":")[2]) for name in listed if name.startswith(images.NAMESPACE))

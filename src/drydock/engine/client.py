@@ -80,6 +80,12 @@ class Engine(ABC):
             repo_digests=found.get("RepoDigests") or [],
         )
 
+    def image_names(self) -> list[str]:
+        """podman fails to list its images if another process removes one meanwhile, so this tries a few times."""
+        words = "images", "--format", "{{.Repository}}:{{.Tag}}"
+        tries = (self.call(*words, check=False) for _ in range(4))
+        return (next((done for done in tries if not done.returncode), None) or self.call(*words)).stdout.split()
+
     def names(self, reference: str) -> list[str]:
         """Every name of the image that `reference` names."""
         return list((self._image_record(reference) or {}).get("RepoTags") or [])

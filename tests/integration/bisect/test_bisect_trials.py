@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from drydock.bisect import BisectOptions, bisect
+from drydock.engine import find_engine
 from drydock.serving.runners.engine import EngineRunner
 from tests.support.candidates import new_repository
 from tests.support.index import make_wheel
@@ -41,9 +42,7 @@ def test_it_finds_a_broken_import_resumes_and_leaves_nothing_behind(tiny, upgrad
     shutil.rmtree(found["trials"][-1]["logs"])
     assert [it["resumed"] for it in tiny.json(*words)["trials"]] == [True, True, False]
     assert project() == before
-    kept = subprocess.run(
-        ["podman", "images", "--format={{.Names}}"], capture_output=True, text=True, check=True
-    ).stdout
+    kept = " ".join(find_engine("podman").image_names())
     assert not [it for it in found["trials"] if f"bisect:{it['logs'].split('-')[-2]}" in kept]
 
 

@@ -33,7 +33,7 @@ def test_the_lower_layers_are_loaded_first_and_only_the_whole_image_stays(tiny, 
         *parts, (whole, _) = loaded
         assert len(parts[0][0]) == len(whole) - 3  # torch's pool was ready while the layer above it was being packed.
         assert all(layers == whole[: len(layers)] and not ws.engine.inspect(name) for layers, name in parts)
-        assert images.cache_mark(ws) not in ws.engine.call("images", f"{images.NAMESPACE}-building").stdout
+        assert f"-building:{images.cache_mark(ws)}" not in " ".join(ws.engine.image_names())
         assert tiny(*BUILD).stderr == ""
     finally:
         subprocess.run(["podman", "rmi", built["image"]], capture_output=True)
