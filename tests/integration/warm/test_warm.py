@@ -60,7 +60,10 @@ def test_a_release_ships_the_caches_and_resumes(project, registry, ws):
 
 def test_the_engine_holds_the_warm_image(project):
     assert (
-        subprocess.run(["podman", "image", "exists", project.json("warm", "--image", "tiny")["image"]]).returncode == 0
+        subprocess.run(
+            ["podman", "image", "exists", project.json("warm", "--image", "tiny", "--model", "good")["image"]]
+        ).returncode
+        == 0
     )
 
 
