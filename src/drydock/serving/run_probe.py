@@ -122,10 +122,12 @@ def read_checks(probe: str, stdout: str, log: str, ending: str, cause: Cause = "
         detail = f"The probe could not start in the image. {ending}"
         fix = "The image needs Python 3.9 or later, which its user can run."
         return Probed([Check(name=probe, status="fail", detail=detail, fix=fix, cause=cause)], log=log, started=False)
-    if left := plan[len(checks) :]:
+    left = plan[len(checks) :]
+    # A container ends soon after its server, and then the check that lost the server has failed already.
+    if left and not found.server_lost:
         detail = f"The container ended during this check. {ending}"
-        checks.append(Check(name=left[0], status="fail", detail=detail, cause=cause))
-        checks += [Check(name=name, status="skip", detail="Not run: the container had ended.") for name in left[1:]]
+        checks.append(Check(name=left.pop(0), status="fail", detail=detail, cause=cause))
+    checks += [Check(name=name, status="skip", detail="Not run: the container had ended.") for name in left]
     return Probed(checks, found, log)
 
 
