@@ -44,3 +44,17 @@ def real(_stacks_cache):
         return drydock
 
     return built
+
+
+@pytest.fixture
+def fresh_project(real, tmp_path):
+    """`fresh_project(name)` is a project that `init` has made for that built target, so no earlier smoke run counts."""
+
+    def made(name):
+        real(name)
+        (tmp_path / "project").mkdir()
+        drydock = Drydock(tmp_path / "project")
+        drydock("init", "--target", name)
+        return drydock
+
+    return made

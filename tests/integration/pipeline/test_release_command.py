@@ -1,7 +1,6 @@
 """`release`, on a real engine and registry, with the fake server."""
 
 import json
-import subprocess
 
 import pytest
 
@@ -9,21 +8,14 @@ from drydock.oci.registry import resolve_digest
 from drydock.settings import Settings
 from scripts import services
 from tests.support import candidates as made
+from tests.support.recipes import with_recipes
 from tests.support.serving import model_files
-from tests.support.tiny import TARGET
 
 
 @pytest.fixture
 def project(tiny, hub):
-    """`tiny` requires the recipe `good`."""
-    for name, fault in [("good", None), ("bad", "dies")]:
-        hub.publish(f"acme/{name}", model_files(fault))
-        tiny.write(f"models/{name}.toml", f'format = 1\nrepository = "acme/{name}"\n')
-    tiny.write("images/tiny/target.toml", 'recipes = ["good"]\n' + TARGET)
-    shared = set(tiny.folder.glob("manifests/tiny-*.json"))
-    yield tiny
-    for path in set(tiny.folder.glob("manifests/tiny-*.json")) - shared:
-        subprocess.run(["podman", "rmi", json.loads(path.read_text())["image"]], capture_output=True)
+    with with_recipes(tiny, hub, bad="dies"):
+        yield tiny
 
 
 def steps(answer, position=-1):

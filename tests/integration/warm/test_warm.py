@@ -7,20 +7,13 @@ import tarfile
 import pytest
 
 from tests.support import candidates as made
-from tests.support.serving import model_files
-from tests.support.tiny import TARGET
+from tests.support.recipes import with_recipes
 
 
 @pytest.fixture
 def project(tiny, hub):
-    for name, fault in [("good", None), ("bad", "dies"), ("leaky", "caches-prompts")]:
-        hub.publish(f"acme/{name}", model_files(fault))
-        tiny.write(f"models/{name}.toml", f'format = 1\nrepository = "acme/{name}"\n')
-    tiny.write("images/tiny/target.toml", 'recipes = ["good"]\n' + TARGET)
-    shared = set(tiny.folder.glob("manifests/tiny-*.json"))
-    yield tiny
-    for path in set(tiny.folder.glob("manifests/tiny-*.json")) - shared:
-        subprocess.run(["podman", "rmi", json.loads(path.read_text())["image"]], capture_output=True)
+    with with_recipes(tiny, hub, bad="dies", leaky="caches-prompts"):
+        yield tiny
 
 
 def caches_check(result):

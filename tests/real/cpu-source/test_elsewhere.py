@@ -9,17 +9,13 @@ from drydock.hardware.run_settings import run_settings
 from scripts import services
 from tests.support import engines
 from tests.support.candidates import tool
-from tests.support.cli import Drydock
 
 TARGET = "cpu-source"
 
 
 @pytest.fixture
-def drydock(real, tmp_path):
-    real(TARGET)
-    (tmp_path / "project").mkdir()
-    drydock = Drydock(tmp_path / "project")
-    drydock("init", "--target", TARGET)
+def drydock(fresh_project):
+    drydock = fresh_project(TARGET)
     drydock("build", "--target", TARGET)
     return drydock
 

@@ -6,19 +6,13 @@ from pathlib import Path
 import pytest
 
 from scripts import services
-from tests.support.cli import Drydock
 
 TARGET = "cpu-source"
 
 
 @pytest.fixture
-def drydock(real, tmp_path):
-    """A project that `init` has made, so that no earlier smoke run counts."""
-    real(TARGET)
-    (tmp_path / "project").mkdir()
-    drydock = Drydock(tmp_path / "project")
-    drydock("init", "--target", TARGET)
-    return drydock
+def drydock(fresh_project):
+    return fresh_project(TARGET)
 
 
 def test_its_wheel_gives_the_same_image_where_no_source_has_been(drydock, stacks_cache, tmp_path):
