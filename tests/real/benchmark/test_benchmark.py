@@ -1,9 +1,10 @@
-"""Every part of the benchmark, on the tiny target. Its times mean nothing there, so only the bytes are judged."""
+"""The benchmark of builds, on the tiny target. Its times mean nothing there, so only the bytes are judged."""
 
 import json
 import subprocess
 import sys
 
+from scripts.bench.figures import FIGURES
 from tests.support import ROOT
 from tests.support.index import make_wheel
 from tests.support.slim import NVCC_FATBIN, library
@@ -21,7 +22,7 @@ def test_each_figure_is_measured_and_one_alone_runs_only_its_parts(tiny, tiny_in
     tiny_index.add(fake_wheel(tmp_path, "vllm", "0.19.0"))
     tiny.write("images/tiny/target.toml", TARGET + 'nvidia-nccl-cu12 = "1.0"\n')
     tiny("lock", "--target", "tiny")
-    whole = benchmark()
+    whole = benchmark(*(key for key in FIGURES if key != "warm_ready_speedup"))  # That one compiles vLLM.
     sizes = whole["bytes"]
     assert whole["reproducible"]
     assert 0 < sizes["slim_bump_pull"] < sizes["slim"] < sizes["packed"]
