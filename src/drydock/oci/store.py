@@ -16,7 +16,8 @@ from drydock.util.cache import Blobs, Cache
 
 LAYOUT_NAME = "drydock-layout"
 CHUNK = 1 << 20
-ZSTD_LEVEL = 3
+ZSTD_SETTINGS = {"compression_level": 2, "window_log": 23, "hash_log": 18, "min_match": 5}
+"""Kernels repeat over megabytes, so a wide window gains more than a deep search. Engines read one over 8 MiB slowly."""
 
 
 class Sink(Protocol):
@@ -141,8 +142,8 @@ def decompressed(file: IO[bytes]) -> IO[bytes]:
 @contextmanager
 def _compressing(file: IO[bytes], compression: Compression | None, every_core: bool) -> Iterator[Sink]:
     if compression == "zstd":
-        compressor = zstandard.ZstdCompressor(level=ZSTD_LEVEL, threads=-1 if every_core else 0)
-        with compressor.stream_writer(file, closefd=False) as stream:
+        settings = zstandard.ZstdCompressionParameters(**ZSTD_SETTINGS, threads=-1 if every_core else 0)
+        with zstandard.ZstdCompressor(compression_params=settings).stream_writer(file, closefd=False) as stream:
             yield stream
     elif compression == "gzip":
         with gzip.GzipFile(filename="", fileobj=file, mode="wb", compresslevel=4, mtime=0) as zipped:
