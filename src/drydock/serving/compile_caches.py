@@ -15,6 +15,7 @@ class CompileCaches(Document):
     left_out: list[str]
     cpu_flags: str
     variables: dict[str, str]
+    links: dict[str, str]
     folders: dict[str, list[str]]
 
     @property

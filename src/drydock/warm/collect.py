@@ -16,6 +16,7 @@ from drydock.workspace import Workspace
 
 _SECONDS = 1800
 _NOTHING_FIX = "Check that the recipe's env does not move the caches, as VLLM_CACHE_ROOT does."
+_LINK = "import os, sys; os.makedirs(os.path.dirname(sys.argv[2]), exist_ok=True); os.symlink(*sys.argv[1:])"
 # Not every base has tar.
 _TAR = """
 import os, sys, tarfile
@@ -41,6 +42,8 @@ def collect(
     caches, cpu_info = compile_caches(), []
 
     def take(server: Server) -> None:
+        for place, folder in caches.links.items():
+            server.container.exec([server.python, "-c", _LINK, place, f"{caches.live}/{folder}"], timeout=_SECONDS)
         probed = server.probe(caches.settings, _SECONDS)
         if probed.found.cache_files is None:
             raise HostError(f"Can't list the compile caches: {probed.checks[0].detail}")

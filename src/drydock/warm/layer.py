@@ -36,6 +36,7 @@ def pack(
         tar = TarWriter(layer)
         tar.add(start_script(), Path(warm_start.__file__).read_bytes())
         tar.add(f"{caches.shipped}/cpu-flags", " ".join(flags).encode())
+        tar.add(f"{caches.shipped}/links.json", oci.encode(caches.links))
         for path in archives:
             with tarfile.open(path) as archive:
                 for member in archive:

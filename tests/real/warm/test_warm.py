@@ -23,7 +23,7 @@ def test_a_warm_image_compiles_nothing_under_any_uid_and_a_read_only_root(real, 
     cold = drydock.json("build", "--target", TARGET)
     warm = drydock.json("warm", "--image", TARGET, "--model", "compiled")
     *below, top = warm["layers"]
-    assert (below, top["size"] < 20 * 2**20) == (cold["layers"], True)
+    assert (below, top["size"] < 40 * 2**20) == (cold["layers"], True)
 
     printed = drydock.json("serve", "--image", TARGET, "--model", "compiled", "--print", "podman", "--host-network")
     words = [word for word in shlex.split(printed["text"].replace("\\\n", ""))[2:] if not word.startswith("--network=")]
@@ -34,6 +34,8 @@ def test_a_warm_image_compiles_nothing_under_any_uid_and_a_read_only_root(real, 
         name = podman("run", *options, *words).strip()
         try:
             assert "Paris" in podman("exec", name, "python", "-c", ASK)
+            # What torch made outside the caches would be made again at every start, and no check would see it.
+            assert podman("exec", name, "find", "/tmp/torchinductor_vllm", "-type", "f") == ""
             settings = compile_caches().settings.to_json()
             said = podman("exec", "-i", name, "python", probes.target, "caches", input=settings)
         finally:

@@ -1,6 +1,7 @@
 """What goes into a warm layer, how it is put in place, and how smoke tells that it was enough."""
 
 import io
+import json
 import os
 import tarfile
 from dataclasses import replace
@@ -57,6 +58,17 @@ def test_a_restarted_container_keeps_what_it_has_compiled(shipped, tmp_path):
     assert (live / GRAPH).read_text() == "newer"
 
 
+def test_a_cache_that_no_variable_moves_is_linked_unless_its_place_is_taken(shipped, tmp_path):
+    free, taken, unused = tmp_path / "new/free", write(tmp_path / "taken", {"mine": ""}), tmp_path / "unused"
+    links = {str(free): "headers", str(taken): "headers", str(unused): "never-made"}
+    write(shipped, {"links.json": json.dumps(links), "caches/headers/a.h.gch": "precompiled"})
+    warm_start.seed(shipped, tmp_path / "live")
+    warm_start.link(shipped, tmp_path / "live")
+    assert (os.listdir(free), os.listdir(taken), unused.is_symlink()) == (["a.h.gch"], ["mine"], False)
+    write(free, {"b.h.gch": ""})
+    assert check(shipped, tmp_path / "live").detail == "The server compiled anew: 1 file of torch.compile."
+
+
 def test_it_starts_cold_on_a_lesser_cpu_or_with_nowhere_to_write(shipped, tmp_path, monkeypatch):
     assert "can't be copied" in warm_start.seed(shipped, tmp_path / "missing/live")
     (shipped / "cpu-flags").write_text("avx9000")
@@ -81,7 +93,7 @@ def packed(ws, tmp_path, files, cpu_infos=()):
 def test_the_layer_keeps_times_and_the_instructions_that_matter(ws, tmp_path):
     tar = packed(ws, tmp_path, {GRAPH: b"Hello", "../../etc/passwd": b""}, ["flags\t: fpu avx2 hypervisor fma"])
     files = {member.name.removeprefix("opt/drydock/warm/"): member for member in tar if member.isfile()}
-    assert list(files) == ["start.py", "cpu-flags", f"caches/{GRAPH}"]
+    assert list(files) == ["start.py", "cpu-flags", "links.json", f"caches/{GRAPH}"]
     assert files[f"caches/{GRAPH}"].mtime == 1_700_000_000
     assert tar.extractfile(files["cpu-flags"]).read() == b"avx2 fma"
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 LIVE_VARIABLE = "DRYDOCK_COMPILE_CACHES"
@@ -32,12 +34,23 @@ def seed(shipped: Path, live: Path) -> str:
         return f"they can't be copied to {live}: {error.strerror or type(error).__name__}"
 
 
+def link(shipped: Path, live: Path) -> None:
+    """A place that is taken, as after a restart, stays as it is."""
+    for place, folder in json.loads((shipped / "links.json").read_text()).items():
+        if (live / folder).is_dir():
+            with suppress(OSError):
+                Path(place).parent.mkdir(parents=True, exist_ok=True)
+                Path(place).symlink_to(live / folder)
+
+
 def main() -> None:
-    live = os.environ[LIVE_VARIABLE]
-    if reason := seed(Path(__file__).parent, Path(live)):
+    shipped, live = Path(__file__).parent, os.environ[LIVE_VARIABLE]
+    if reason := seed(shipped, Path(live)):
         print(f"drydock: starting without the image's compile caches, because {reason}.", file=sys.stderr, flush=True)
         for name in [name for name, value in os.environ.items() if value.startswith(live)]:
             del os.environ[name]
+    else:
+        link(shipped, Path(live))
     os.execvp(sys.argv[1], sys.argv[1:])
 
 
