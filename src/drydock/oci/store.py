@@ -16,7 +16,7 @@ from drydock.util.cache import Blobs, Cache
 
 LAYOUT_NAME = "drydock-layout"
 CHUNK = 1 << 20
-ZSTD_SETTINGS = {"compression_level": 2, "window_log": 23, "hash_log": 18, "min_match": 5}
+ZSTD_SETTINGS = {"compression_level": 2, "window_log": 23, "hash_log": 18}
 """Kernels repeat over megabytes, so a wide window gains more than a deep search. Engines read one over 8 MiB slowly."""
 
 

@@ -26,7 +26,7 @@ from drydock.schema import fingerprint
 from drydock.util import process
 from drydock.util.cache import Cache
 
-PACKER_VERSION = 1
+PACKER_VERSION = 2
 """Raise this with any change that alters a layer's bytes."""
 
 _LARGEST_MODULE = 64 << 20
@@ -94,7 +94,7 @@ class _Files:
     def put(self, path: str, mode: int, size: int, content: Iterator[bytes]) -> None:
         if path in self.tar:
             return
-        is_module, matters = install.is_module(path, self.python), inventory.matters(path)
+        is_module, matters = install.needs_bytecode(path, self.python), inventory.matters(path)
         if not (is_module or matters) or size > _LARGEST_MODULE:
             self.tar.add_stream(path, mode, size, content)
             return

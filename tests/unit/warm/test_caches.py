@@ -64,7 +64,8 @@ def test_a_cache_that_no_variable_moves_is_linked_unless_its_place_is_taken(ship
     write(shipped, {"links.json": json.dumps(links), "caches/headers/a.h.gch": "precompiled"})
     warm_start.seed(shipped, tmp_path / "live")
     warm_start.link(shipped, tmp_path / "live")
-    assert (os.listdir(free), os.listdir(taken), unused.is_symlink()) == (["a.h.gch"], ["mine"], False)
+    assert [*free.iterdir(), *taken.iterdir()] == [free / "a.h.gch", taken / "mine"]
+    assert not unused.is_symlink()
     write(free, {"b.h.gch": ""})
     assert check(shipped, tmp_path / "live").detail == "The server compiled anew: 1 file of torch.compile."
 

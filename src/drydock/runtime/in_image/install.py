@@ -40,8 +40,9 @@ def site_packages(python: str) -> str:
     return f"{PREFIX}/lib/python{python}/site-packages"
 
 
-def is_module(path: str, python: str) -> bool:
-    return path.endswith(".py") and path.startswith(site_packages(python) + "/")
+def needs_bytecode(path: str, python: str) -> bool:
+    """A server imports no package's tests, which can take a quarter of the time to compile."""
+    return path.endswith(".py") and path.startswith(site_packages(python) + "/") and "/tests/" not in path
 
 
 def folder_mode(path: str, writable: Sequence[str]) -> int:
@@ -174,7 +175,7 @@ def main(plan_file: Path) -> None:
 
     def put(path: str, mode: int, _size: int, content: Iterator[bytes]) -> None:
         _write(path, mode, content, plan["writable"])
-        if is_module(path, plan["python"]):
+        if needs_bytecode(path, plan["python"]):
             modules.add(path)
 
     for filename, only in plan["wheels"].items():
