@@ -13,7 +13,7 @@ from drydock import oci
 from drydock.engine.client import SLOW, Engine
 from drydock.engine.pipes import piped
 from drydock.errors import HostError
-from drydock.oci import Compression
+from drydock.oci import Compression, zstd
 from drydock.oci.store import CHUNK, LAYOUT_NAME, Store, decompressed
 from drydock.oci.tar import TarWriter
 from drydock.util import process
@@ -46,6 +46,7 @@ def save(
     known: list[oci.Blob],
     *,
     whole_config: bool = False,
+    effort: zstd.Settings = zstd.QUICK,
 ) -> oci.Image:
     """Copy an image into the store. Layers among `known` keep the blobs that they have."""
     blobs = {blob.diff_id: blob for blob in known}
@@ -63,8 +64,8 @@ def save(
                 with suppress(ValueError):
                     documents[member.name] = json.loads(file.read())
             elif name.suffix == ".tar" or name.parts[0] == "blobs":
-                # The engine sends one layer at a time, and waits while it is compressed.
-                with store.new_layer(compression, every_core=True) as layer:
+                # The engine sends one layer at a time, and waits while it is compressed, so every core helps.
+                with store.new_layer(compression, effort | {"threads": -1}) as layer:
                     shutil.copyfileobj(decompressed(file), cast(IO[bytes], layer), CHUNK)
                 blobs.setdefault(layer.blob.diff_id, layer.blob)
     config = documents[documents["manifest.json"][0]["Config"]]

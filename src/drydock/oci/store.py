@@ -11,13 +11,11 @@ from typing import IO, Protocol, cast
 import zstandard
 
 from drydock import oci
-from drydock.oci import Compression
+from drydock.oci import Compression, zstd
 from drydock.util.cache import Blobs, Cache
 
 LAYOUT_NAME = "drydock-layout"
 CHUNK = 1 << 20
-ZSTD_SETTINGS = {"compression_level": 2, "window_log": 23, "hash_log": 18}
-"""Kernels repeat over megabytes, so a wide window gains more than a deep search. Engines read one over 8 MiB slowly."""
 
 
 class Sink(Protocol):
@@ -67,12 +65,12 @@ class Store:
         return digest
 
     @contextmanager
-    def new_layer(self, compression: Compression | None, *, every_core: bool = False) -> Iterator[LayerWriter]:
+    def new_layer(self, compression: Compression | None, effort: zstd.Settings = zstd.QUICK) -> Iterator[LayerWriter]:
         """Compress, hash and store a tar as it is written. The same tar and options give the same blob."""
         with self.cache.scratch() as scratch:
             with (scratch / "layer").open("wb") as file:
                 stored = _Hashing(file)
-                with _compressing(cast(IO[bytes], stored), compression, every_core) as compressor:
+                with _compressing(cast(IO[bytes], stored), compression, effort) as compressor:
                     tar = _Hashing(compressor)
                     writer = LayerWriter(tar)
                     yield writer
@@ -140,10 +138,10 @@ def decompressed(file: IO[bytes]) -> IO[bytes]:
 
 
 @contextmanager
-def _compressing(file: IO[bytes], compression: Compression | None, every_core: bool) -> Iterator[Sink]:
+def _compressing(file: IO[bytes], compression: Compression | None, effort: zstd.Settings) -> Iterator[Sink]:
     if compression == "zstd":
-        settings = zstandard.ZstdCompressionParameters(**ZSTD_SETTINGS, threads=-1 if every_core else 0)
-        with zstandard.ZstdCompressor(compression_params=settings).stream_writer(file, closefd=False) as stream:
+        compressor = zstandard.ZstdCompressor(compression_params=zstandard.ZstdCompressionParameters(**effort))
+        with compressor.stream_writer(file, closefd=False) as stream:
             yield stream
     elif compression == "gzip":
         with gzip.GzipFile(filename="", fileobj=file, mode="wb", compresslevel=4, mtime=0) as zipped:

@@ -15,8 +15,8 @@ from isal import isal_zlib
 from drydock import oci
 from drydock.engine import Engine, RunSpec
 from drydock.errors import CheckError, HostError
-from drydock.oci import Compression
-from drydock.oci.store import ZSTD_SETTINGS, Store
+from drydock.oci import Compression, zstd
+from drydock.oci.store import Store
 from drydock.oci.tar import TarWriter
 from drydock.packer import inventory
 from drydock.packer.plan import Group, Wheel
@@ -44,8 +44,7 @@ class Job:
 
     @property
     def key(self) -> str:
-        zstd = [zstandard.ZSTD_VERSION, ZSTD_SETTINGS]
-        compressor = zstd if self.compression == "zstd" else zlib.ZLIB_RUNTIME_VERSION
+        compressor = [zstandard.ZSTD_VERSION, zstd.QUICK] if self.compression == "zstd" else zlib.ZLIB_RUNTIME_VERSION
         packer = [PACKER_VERSION, metadata.version("installer"), self.compression, compressor]
         return fingerprint([packer, self.stage, self.writable, [wheel.content for wheel in self.group.wheels]])
 

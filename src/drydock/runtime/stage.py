@@ -13,7 +13,7 @@ from drydock import images, oci
 from drydock.diagnose import diagnose_build
 from drydock.engine import transfer
 from drydock.errors import CheckError, HostError
-from drydock.oci import Compression
+from drydock.oci import Compression, zstd
 from drydock.oci.cosign import Trust
 from drydock.project.lock_file import Lock
 from drydock.project.target import Target
@@ -109,6 +109,6 @@ def _build(ws: Workspace, target: Target, lock: Lock, base: bases.ChosenBase, co
         title = "Building the runtime stage"
         build_stage(ws, target, title, text, built, lambda folder: context.add_runtime(ws, lock, folder), network=False)
         with ws.report.task("Storing the runtime stage"):
-            image = transfer.save(ws.engine, built, ws.store, compression, [])
+            image = transfer.save(ws.engine, built, ws.store, compression, [], effort=zstd.THOROUGH)
         ws.engine.call("tag", built, _engine_name(image))
     return image

@@ -5,12 +5,14 @@ import random
 import pytest
 import zstandard
 
+from drydock.oci import zstd
 
-@pytest.mark.parametrize("every_core", [False, True])
-def test_a_layer_holds_a_far_repeat_once_in_a_window_that_engines_read_quickly(ws, every_core):
+
+@pytest.mark.parametrize("effort", [zstd.QUICK, zstd.QUICK | {"threads": -1}, zstd.THOROUGH | {"threads": -1}])
+def test_a_layer_holds_a_far_repeat_once_in_a_window_that_engines_read_quickly(ws, effort):
     kernel = random.Random(0).randbytes(256 << 10)
     content = kernel + bytes(5 << 20) + kernel
-    with ws.store.new_layer("zstd", every_core=every_core) as layer:
+    with ws.store.new_layer("zstd", effort) as layer:
         layer.write(content)
     stored = ws.store.blobs.path(layer.blob.digest).read_bytes()
     assert len(stored) < 1.1 * len(kernel)
