@@ -19,3 +19,6 @@ QUICK: Settings = {
 
 THOROUGH: Settings = {"compression_level": 9, "window_log": _WINDOW_LOG}
 """For a layer that is made once, and is then part of many releases."""
+
+PLAIN: Settings = {"compression_level": 3}
+"""For weights, which don't repeat. Changing it would have every model that was pushed sent and pulled again."""

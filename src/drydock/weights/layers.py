@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from drydock import oci
 from drydock.errors import CheckError, InputError
-from drydock.oci import Compression
+from drydock.oci import Compression, zstd
 from drydock.oci.store import CHUNK, LayerWriter
 from drydock.project.build_info import BAKED_MODEL_ENV, BakedModel
 from drydock.project.folder import ModelChoice
@@ -95,7 +95,7 @@ def _pack_all(
         return ws.cache.root / "weights" / "layers" / f"{fingerprint([state, compression])}.json"
 
     def pack(name: str, _size: int, moved: Position) -> None:
-        with ws.store.new_layer(compression) as layer:
+        with ws.store.new_layer(compression, zstd.PLAIN) as layer:
             _write_tar(layer, plan[name], moved)
         if record(name) != records[name]:
             raise CheckError(f"The files of {label} changed while they were being packed.", "Run this again.")

@@ -6,6 +6,7 @@ import subprocess
 import tarfile
 
 import pytest
+import zstandard
 
 from drydock.engine.container import RunSpec, run_arguments
 from drydock.errors import CheckError, HostError, InputError
@@ -141,6 +142,14 @@ def test_a_new_revision_shares_the_layers_of_unchanged_shards(ws, hub):
     new = bake(ws, ws.project.model(ID), "zstd")
     assert [a == b for a, b in zip(old.layers, new.layers, strict=True)] == [True, False, False]
     assert new.env == {"DRYDOCK_MODEL": ID, "HF_HUB_CACHE": "/weights/hub"}
+
+
+def test_weights_keep_the_digests_that_earlier_versions_pushed(ws, hub):
+    hub.publish(ID, tiny_model())
+    for layer in bake(ws, ws.project.model(ID), "zstd").layers:
+        default = zstandard.ZstdCompressor(level=3).compressobj()
+        expected = b"".join(map(default.compress, ws.store.read_layer(layer.digest))) + default.flush()
+        assert ws.store.blobs.path(layer.digest).read_bytes() == expected
 
 
 def test_packed_layers_are_reused_unless_corrupt(ws, hub):
