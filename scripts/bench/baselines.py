@@ -2,11 +2,12 @@
 
 import os
 import shutil
-import subprocess
 from contextlib import contextmanager
+from unittest import mock
 
 import uv
 
+from drydock.engine import find_engine, transfer
 from drydock.oci.registry import pull_image
 from drydock.packer.plan import matches
 from scripts import services
@@ -50,12 +51,12 @@ def podman_layered(run):
 def buildkit_layered(run):
     """`docker push` writes only gzip, so skopeo pushes the daemon's image."""
     with _context(run, LAYERED) as context, run.registry() as repo, run.scratch() as data:
-        with services.dockerd(f"--data-root={data}/docker") as env:
-            with subprocess.Popen(["podman", "save", run.runtime_image()], stdout=subprocess.PIPE) as save:
-                call("docker", "load", "--quiet", stdin=save.stdout, env=os.environ | env)
+        with services.dockerd(f"--data-root={data}/docker") as env, mock.patch.dict(os.environ, env):
+            # From the store, since podman can't save an image for Docker once it has pulled it as zstd.
+            transfer.load(find_engine("docker"), run.home.store, run.runtime.image, run.runtime_image())
             with run.timed("buildkit_layered_build"):
                 words = ["build", "--quiet", "--network=none", "--tag=baseline", "--file=Containerfile", "."]
-                call("docker", *words, cwd=context, env=os.environ | env | {"DOCKER_BUILDKIT": "1"})
+                call("docker", *words, cwd=context, env=os.environ | {"DOCKER_BUILDKIT": "1"})
             with run.timed("buildkit_layered_push"):
                 copy = ["copy", "--quiet", f"--src-daemon-host={env['DOCKER_HOST']}", "--dest-tls-verify=false"]
                 copy += ["--format=oci", "--dest-compress-format=zstd", "docker-daemon:baseline:latest"]
