@@ -23,11 +23,11 @@ START = datetime(2025, 1, 1, tzinfo=UTC)
 KEY_PASSWORD = "planted-key-password"
 
 
-def layer(store, name, size=2000, compression="gzip"):
-    content = random.Random(name).randbytes(size)
+def layer(store, name, size=2000, compression="gzip", content=None):
+    content = content or random.Random(name).randbytes(size)
     with store.new_layer(compression) as writer, tarfile.open(fileobj=writer, mode="w|") as tar:
         member = tarfile.TarInfo(name)
-        member.size = size
+        member.size = len(content)
         tar.addfile(member, io.BytesIO(content))
     return writer.blob
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import tarfile
 from contextlib import suppress
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, cast
@@ -21,6 +22,8 @@ from drydock.util import process
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _RUN_CONFIG = ("Env", "User", "Entrypoint", "Cmd", "WorkingDir", "Labels", "ExposedPorts", "Volumes", "StopSignal")
 _JSON_BYTES = 4 << 20
+_NO_ZSTD_FOR_DOCKER = "zstd compression is not supported for docker images"
+"""podman can't write an archive for Docker of an image that it pulled as zstd."""
 
 
 def build(engine: Engine, context: Path, tag: str, platform: str, *, network: bool) -> process.Completed:
@@ -50,11 +53,27 @@ def save(
 ) -> oci.Image:
     """Copy an image into the store. Layers among `known` keep the blobs that they have."""
     blobs = {blob.diff_id: blob for blob in known}
+    read = partial(_read_archive, store=store, compression=compression, effort=effort, blobs=blobs)
+    try:
+        documents = read([engine.program, "save", reference])
+        config = documents[documents["manifest.json"][0]["Config"]]
+    except HostError as error:
+        if _NO_ZSTD_FOR_DOCKER not in error.message:
+            raise
+        # Second choice, since podman writes the whole image to disk before it sends an OCI archive.
+        documents = read([engine.program, "save", "--format=oci-archive", "--uncompressed", reference])
+        manifest = documents[_blob_name(documents["index.json"]["manifests"][0])]
+        config = documents[_blob_name(manifest["config"])]
+    layers = [blobs[diff_id] for diff_id in config["rootfs"]["diff_ids"]]
+    return store.put_image(config if whole_config else _portable(config), layers)
+
+
+def _read_archive(
+    command: list[str], store: Store, compression: Compression, effort: zstd.Settings, blobs: dict[str, oci.Blob]
+) -> dict[str, Any]:
+    """The JSON files of the archive that `command` prints. Its new layers go to the store, and into `blobs`."""
     documents: dict[str, Any] = {}
-    with (
-        piped([engine.program, "save", reference], "stdout") as stream,
-        tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar,
-    ):
+    with piped(command, "stdout") as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
         for member in tar:
             name = Path(member.name)
             if not member.isfile() or f"sha256:{name.stem}" in blobs:
@@ -68,9 +87,11 @@ def save(
                 with store.new_layer(compression, effort | {"threads": -1}) as layer:
                     shutil.copyfileobj(decompressed(file), cast(IO[bytes], layer), CHUNK)
                 blobs.setdefault(layer.blob.diff_id, layer.blob)
-    config = documents[documents["manifest.json"][0]["Config"]]
-    layers = [blobs[diff_id] for diff_id in config["rootfs"]["diff_ids"]]
-    return store.put_image(config if whole_config else _portable(config), layers)
+    return documents
+
+
+def _blob_name(descriptor: oci.Json) -> str:
+    return "/".join(["blobs", *descriptor["digest"].split(":")])
 
 
 def _portable(config: oci.Json) -> oci.Json:

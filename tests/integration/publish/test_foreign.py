@@ -2,6 +2,7 @@
 
 import io
 import json
+import secrets
 import sqlite3
 import struct
 import tarfile
@@ -14,10 +15,11 @@ from drydock.attachments import documents, statements
 from drydock.attachments.documents import Published
 from drydock.attachments.sbom import sbom
 from drydock.authoring.existing import from_image
+from drydock.engine import transfer
 from drydock.oci.reference import Repository
 from drydock.oci.registry import Remote, push_image
 from drydock.publish.push import attach_smoke
-from tests.support.candidates import image, new_repository, pushed, result, tool
+from tests.support.candidates import image, layer, new_repository, pushed, result, tool
 from tests.support.layers import changed, image_of
 from tests.support.serving import model_folder
 from tests.support.tiny import TARGET
@@ -129,3 +131,22 @@ def test_an_image_that_only_the_engine_has_is_released_on_its_smoke_result(tiny,
     with Remote(Repository.parse(repo), ws.settings) as remote:
         (build,) = Published(remote, remote.manifest(digest)).counted(documents.BUILD_INFO, None)
     assert (build.builder, build.inventory.packages) == ("foreign", {"torch": "2.10.0", "vllm": "0.19.1"})
+
+
+@pytest.mark.engine
+def test_an_image_that_podman_pulled_as_zstd_is_copied_from_it(ws, drydock, registry):
+    drydock.write("images/prod/target.toml", TARGET)
+    repo, name = new_repository(registry), f"localhost/theirs:{secrets.token_hex(6)}"
+    content = {"name": name.encode(), f"{VENV}/vllm-0.19.1.dist-info/METADATA": b"Name: vllm\nVersion: 0.19.1\n"}
+    layers = [layer(ws.store, path, compression="zstd", content=data) for path, data in content.items()]
+    config = {"os": "linux", "architecture": "amd64", "config": {"StopSignal": "SIGINT"}}
+    transfer.load(ws.engine, ws.store, ws.store.put_image(config, layers), name)
+    try:
+        for blob in layers:
+            ws.store.blobs.path(blob.digest).unlink()
+        build_records.record_smoke(ws, result(ws.engine.inspect(name).id))
+        digest = drydock.json("push", "--image", name, "--target", "prod", "--repo", repo)["digest"]
+    finally:
+        tool("podman", "rmi", name)
+    copied = json.loads(tool("crane", "config", f"{repo}@{digest}").stdout)
+    assert (copied["rootfs"]["diff_ids"], copied["config"]) == ([blob.diff_id for blob in layers], config["config"])
