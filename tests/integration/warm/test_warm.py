@@ -38,7 +38,7 @@ def test_a_release_ships_the_caches_and_resumes(project, registry, ws):
 
     with ws.store.open_layer(info["layers"][-1]["digest"]) as file, tarfile.open(fileobj=file, mode="r|") as tar:
         names = [member.name.removeprefix("opt/drydock/warm/") for member in tar if member.isfile()]
-    assert names == ["start.py", "cpu-flags", "caches/vllm/torch_compile_cache/512/graph.py"]
+    assert names == ["start.py", "cpu-flags", "links.json", "caches/vllm/torch_compile_cache/512/graph.py"]
     assert "drydock:" not in started(info["image"])
     assert "starting without the image's compile caches" in started(info["image"], "--read-only-tmpfs=false")
 
