@@ -57,6 +57,7 @@ def add_awkward_wheels(drydock, index, folder):
         "awkward/__init__.py": "def main():\n    print('script ran')\n",
         "awkward/old.py": "print 'Python 2'\n",
         "awkward/tests/test_main.py": "",
+        "awkward/tests/_helper.py": "",
         "awkward/tool": "#!/bin/sh\n",
         f"awkward/{'long' * 40}/naïve name.txt": "text",
         f"{data}/scripts/plain": "#!python\nprint('plain ran')\n",

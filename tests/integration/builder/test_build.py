@@ -63,7 +63,8 @@ def test_both_builders_give_the_same_files_modes_and_configuration(awkward):
     assert (packed["builder"], built["builder"]) == ("pack", "containerfile")
     ours, theirs = files_above_runtime(drydock, packed), files_above_runtime(drydock, built)
     assert f"{SITE}/awkward/__pycache__/__init__.cpython-312.pyc" in ours
-    assert [path for path in ours if "/awkward/tests/" in path] == [f"{SITE}/awkward/tests/test_main.py"]
+    cached = f"{SITE}/awkward/tests/__pycache__/"
+    assert [path for path in ours if path.startswith(cached)] == [f"{cached}_helper.cpython-312.pyc"]
     engine_made = ("etc", "run", "dev", "proc", "sys", "mnt", "tmp")  # Mount points that a RUN step leaves.
     assert ours == {path: entry for path, entry in theirs.items() if path.split("/")[0] not in engine_made}
     one, other = (store_of(drydock).image(image["digest"]).config["config"] for image in (packed, built))

@@ -41,8 +41,9 @@ def site_packages(python: str) -> str:
 
 
 def needs_bytecode(path: str, python: str) -> bool:
-    """A server imports no package's tests, which can take a quarter of the time to compile."""
-    return path.endswith(".py") and path.startswith(site_packages(python) + "/") and "/tests/" not in path
+    """Test cases are slow to compile and never imported. Helpers beside them can be, as one of NumPy's is by vLLM."""
+    is_test_case = "/tests/" in path and posixpath.basename(path).startswith("test_")
+    return path.endswith(".py") and path.startswith(site_packages(python) + "/") and not is_test_case
 
 
 def folder_mode(path: str, writable: Sequence[str]) -> int:
