@@ -26,7 +26,7 @@ from drydock.schema import fingerprint
 from drydock.util import process
 from drydock.util.cache import Cache
 
-PACKER_VERSION = 2
+PACKER_VERSION = 3
 """Raise this with any change that alters a layer's bytes."""
 
 _LARGEST_MODULE = 64 << 20
@@ -93,13 +93,13 @@ class _Files:
     def put(self, path: str, mode: int, size: int, content: Iterator[bytes]) -> None:
         if path in self.tar:
             return
-        is_module, matters = install.needs_bytecode(path, self.python), inventory.matters(path)
-        if not (is_module or matters) or size > _LARGEST_MODULE:
+        needs_bytecode, matters = install.needs_bytecode(path, self.python), inventory.matters(path)
+        if not (needs_bytecode or matters) or size > _LARGEST_MODULE:
             self.tar.add_stream(path, mode, size, content)
             return
         whole = b"".join(content)
         self.tar.add(path, whole, mode)
-        if is_module:
+        if needs_bytecode:
             bytecode.write_frame(self.sources, path, whole)
         if matters:
             inventory.note(self.facts, path, whole)
