@@ -82,7 +82,7 @@ def test_build_info_names_every_change_and_each_record_is_true(whole, slim, file
         rows = [row for row in csv.reader(text.splitlines()) if row[1]]
         assert [path for path, digest, _ in rows if digest != f"sha256={after.get(path)}"] == []
     sizes = [sum(layer["size"] for layer in built["layers"]) for built in (whole, slim)]
-    assert sizes[1] < 0.8 * sizes[0]
+    assert sizes[1] < 0.76 * sizes[0]
 
 
 def test_cuobjdump_extracts_the_same_sm_80_code_and_finds_no_other(whole, slim):
