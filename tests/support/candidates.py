@@ -33,8 +33,8 @@ def layer(store, name, size=2000, compression="gzip", content=None):
     return writer.blob
 
 
-def image(store, *layers):
-    return store.put_image({"os": "linux", "architecture": "amd64", "config": {}}, layers)
+def image(store, *layers, platform="linux/amd64"):
+    return store.put_image({"os": "linux", "architecture": platform.removeprefix("linux/"), "config": {}}, layers)
 
 
 def build_info(digest, **changes):

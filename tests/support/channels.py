@@ -30,7 +30,8 @@ class Channel:
     def push(self, *names, weights="1", **changes):
         """An image with a layer for each name, which has served these weights. Gives its digest."""
         layers = [made.layer(self.ws.store, name, 10) for name in names]
-        digest, self.minute = made.image(self.ws.store, *layers).digest, self.minute + 1
+        digest = made.image(self.ws.store, *layers, platform=changes.get("platform", "linux/amd64")).digest
+        self.minute += 1
         run, baked = made.result(digest, minute=self.minute), changes.get("baked_model")
         model = run.model.updated(revision=weights * 40, contents={"weights": fingerprint(weights)})
         asked = run.measurements.model_validate(dict(run.measurements) | {"accuracy": {"right": ["q"], "wrong": []}})
@@ -45,8 +46,8 @@ class Channel:
     def release(self, *names, tag="", **changes):
         return self.promote(self.push(*names, **changes), tag=tag).reference.name
 
-    def roll_back(self, **options):
-        return rollback(self.ws, "gpu", RollbackOptions(self.repo, **options))
+    def roll_back(self, target="gpu", **options):
+        return rollback(self.ws, target, RollbackOptions(self.repo, **options))
 
     def failing(self, digest):
         checks = verify(self.ws, f"{self.repo}@{digest}", VerifyOptions(released=True)).checks

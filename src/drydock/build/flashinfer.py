@@ -8,6 +8,7 @@ from drydock import images, oci
 from drydock.build.packer import layer_cache, plan
 from drydock.build.packer.append import append_layers
 from drydock.build.runtime import comments
+from drydock.build.runtime.emulator import runnable
 from drydock.build.runtime.in_image.install import INTERPRETER, site_packages
 from drydock.build.sources.container import BUILD_SECONDS, default_jobs, explain
 from drydock.engine import RunSpec
@@ -55,7 +56,7 @@ def _compile(ws: Workspace, target: Target, image: oci.Image, command: list[str]
             images.load(ws, image, name)
             spec = RunSpec(name, command, entrypoint=INTERPRETER, env={"MAX_JOBS": str(default_jobs())})
             with ws.report.task(title):
-                done = ws.engine.run(spec, timeout=BUILD_SECONDS, stdout=modules)
+                done = ws.engine.run(runnable(ws, target.platform, spec), timeout=BUILD_SECONDS, stdout=modules)
         if done.returncode == flashinfer_modules.UNKNOWN:
             raise InputError(done.stderr.strip().splitlines()[-1], _FIX)
         if done.returncode:

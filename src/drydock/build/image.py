@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from drydock import __version__, images, oci
-from drydock.build import flashinfer, origin, prune
+from drydock.build import binaries, flashinfer, origin, prune
 from drydock.build.context import add_wheels
 from drydock.build.indexes.fetch import fetch_wheels
 from drydock.build.lock import ensure_lock
@@ -18,6 +18,7 @@ from drydock.build.packer.pack import pack_layers
 from drydock.build.packer.slim.rules import devices_of, slimming
 from drydock.build.runtime import base as bases
 from drydock.build.runtime import context
+from drydock.build.runtime.emulator import emulator_for
 from drydock.build.runtime.licences import with_toolchain_licences
 from drydock.build.runtime.render import changes_the_wheels_stage, entrypoint, labels, render, update
 from drydock.build.runtime.stage import Runtime, build_stage, ensure_os_fixes, ensure_runtime
@@ -76,7 +77,8 @@ class BuildOptions:
 
 
 def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
-    bases.check_platform(ws, target)
+    if not options.repo:  # A repository may hold the runtime stage, from a host of that platform.
+        emulator_for(ws, target.platform)
     target_files(ws, target)  # A mistake in them should not wait for the wheels.
     if options.slim or target.slim:
         devices_of(target)  # Nor should a lack of architectures.
@@ -105,6 +107,8 @@ def build(ws: Workspace, target: Target, options: BuildOptions) -> BuildInfo:
             raise CheckError(f"The image that was built has no {target.vllm_package}.", "Look at the template's steps.")
         for name in sorted(lock.base.least_versions.keys() - found.os_packages.keys()):
             ws.report.warn(f"The lock has a least version for {name}, and {target.name} has no such OS package.")
+        if target.platform != ws.engine.platform:  # Smoke, which loads the libraries, needs another host.
+            binaries.check(ws, target, image)
         image = flashinfer.add_modules(ws, target, image, runtime.image.digest, wheels, options.compression)
         if baked:
             image = append_layers(ws, image, list(zip(baked.contents, baked.layers, strict=True)), env=baked.env)

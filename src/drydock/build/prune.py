@@ -77,7 +77,8 @@ def _used_by(ws: Workspace, build: BuildInfo, lock: Lock | None) -> set[str]:
     stored = filter(None, (ws.store.image(digest, whole=False) for digest in digests))
     hashes = {digest.removeprefix("sha256:") for image in stored for digest in image.blob_digests}
     hashes |= {wheel.sha256 for wheel in build.built_wheels}
-    return hashes | ({w.sha256 for w in lock.wheels} | {p.sha256 for p in lock.toolchain} if lock else set())
+    conda = [*lock.toolchain, *lock.cross_python] if lock else []
+    return hashes | {package.sha256 for package in conda} | {wheel.sha256 for wheel in (lock.wheels if lock else [])}
 
 
 def _notes(ws: Workspace) -> list[dict[str, Any]]:

@@ -64,8 +64,17 @@ class Image:
         return {self.digest, self.manifest["config"]["digest"], *(layer.digest for layer in self.layers)}
 
     @property
+    def platform(self) -> str:
+        return platform_in(self.config)
+
+    @property
     def labels(self) -> dict[str, str]:
         return dict(self.config.get("config", {}).get("Labels") or {})
+
+
+def platform_in(document: Json) -> str:
+    """Of an image's config, or of the `platform` of an index's entry."""
+    return f"{document.get('os')}/{document.get('architecture')}"
 
 
 def deleted_by(path: str) -> str | None:

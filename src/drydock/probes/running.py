@@ -34,6 +34,10 @@ def server() -> dict[str, Any] | None:
     return None
 
 
+def machine() -> str:
+    return os.uname().machine
+
+
 def text(path: str) -> str:
     return Path(path).read_text(encoding="utf-8")
 

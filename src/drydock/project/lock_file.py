@@ -42,6 +42,8 @@ class Lock(RecordDocument):
     toolchain: list[LockedConda]
     wheels: list[LockedWheel]
     sources: list[LockedSource] = []
+    cross_python: list[LockedConda] = added([])
+    """For an arm64 image, the same Python for x86-64. It writes the bytecode on such a host, and is in no layer."""
     ptx: dict[Line, MinorVersion] | None = added(None)
     """For each set of GPUs for which vLLM has kernels with PTX, the CUDA that a driver needs to compile it."""
 

@@ -136,6 +136,8 @@ class Target(Public, Document):
     recipes: list[Name] = []
     must_serve_on: list[Name] = added([])
     """The devices on which each of those recipes must have served before a release."""
+    shared_tag: Name | None = added(None)
+    """One tag for the releases of all the targets that name it, each for another platform."""
     alternative: Name | None = added(None)
     """A similar target that needs no vendor's index. An error suggests it when one can't be reached."""
     ptx: list[Architecture] = added([])
@@ -188,6 +190,8 @@ class Target(Public, Document):
                 raise ValueError(f"architectures: {architecture!r} is not for {self.accelerator}, as {example!r} is")
         if self.flashinfer_modules and not (self.cuda and self.architectures):
             raise ValueError("flashinfer_modules: they are compiled for a CUDA target's architectures, so name those")
+        if self.shared_tag == self.name:
+            raise ValueError("shared_tag: this is the target's own tag. Choose a name that no target has")
         for name in self.overrides.keys() & self.pins.keys():
             if self.overrides[name].version != self.pins[name].version:
                 raise ValueError(f"overrides.{name}: [pins] gives it another version. Keep one of the two")

@@ -188,6 +188,7 @@ class BuildInfo(RecordDocument):
     """The devices on which each recipe must have served."""
     requires_no_failure_on: list[str] = added([])
     """The target's own hardware, where a failure blocks whatever passed elsewhere."""
+    shared_tag: Name | None = added(None)
     target_sha256: Sha256 | None = added(None)
     lock_sha256: Sha256 | None
     base: Base | None

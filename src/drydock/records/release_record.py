@@ -62,6 +62,8 @@ class ReleaseRecord(RecordDocument):
     repository: str | None = added(None)
     """Where the release was made. A mirror holds records of other repositories."""
     target: str | None = added(None)
+    shared_tag: TagName | None = added(None)
+    """The tag of the index that holds this channel's release beside those of other platforms."""
     served_on: dict[str, list[str]] = added({})
     """The hardware on which each recipe had served."""
     comparisons: list[Comparison] = added([])

@@ -35,6 +35,7 @@ def release_requirements(project: Project, target: Target, baked: ModelChoice | 
         "recipes_with_requests": [recipe.name for recipe in recipes if recipe.requests],
         "requires_served_on": target.must_serve_on,
         "requires_no_failure_on": [target.hardware] if target.hardware else [],
+        "shared_tag": target.shared_tag,
         "target_sha256": target_sha256(project, target.name),
     }
 

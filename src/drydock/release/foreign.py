@@ -151,8 +151,7 @@ def _stored(
 
 
 def _describe(ws: Workspace, source: str, target: Target, image: oci.Image) -> BuildInfo:
-    platform = f"{image.config.get('os')}/{image.config.get('architecture')}"
-    if platform != target.platform:
+    if (platform := image.platform) != target.platform:
         raise InputError(f"{source} is for {platform}, and {target.name} is for {target.platform}.")
     with ws.report.task("Reading its packages"):
         found = inventory.read(ws.store, image)

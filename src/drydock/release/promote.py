@@ -20,7 +20,7 @@ from drydock.records.release_record import ReleaseRecord
 from drydock.records.released_model import ReleasedModel
 from drydock.release import air_gap, gate, judge, safeguards, staging
 from drydock.release.gate.objections import Objection
-from drydock.release.history import ReleaseHistory, gone, withdrawals
+from drydock.release.history import ReleaseHistory, gone, shared_tags, withdrawals
 from drydock.release.history.writer import Writer, locked, pending
 from drydock.release.scan import ScanOptions, scan
 from drydock.util.redaction import refuse_secrets
@@ -62,6 +62,8 @@ def promote(ws: Workspace, image: str, options: PromoteOptions) -> Promoted:
         Remote(home, ws.settings, ws.report, write=copying or not options.dry_run) as remote,
     ):
         candidate = Published.find(source, named)
+        if candidate.manifest.is_index:
+            raise InputError(f"{named} is an index.", "Promote each platform's image. Its shared tag follows.")
         copy = Published(remote, candidate.manifest)
         # A failure may have been attached to a copy that was promoted earlier.
         copies = [candidate, copy] if copying and remote.resolve(candidate.manifest.digest) else [candidate]
@@ -93,13 +95,15 @@ def promote(ws: Workspace, image: str, options: PromoteOptions) -> Promoted:
                 release = Published(remote, candidate.manifest)
                 judge.attach_grounds(ws, release, verdict, options.signer)
                 record = _write(ws, release, history, record, options.signer)
-    return Promoted(home.at(build.digest), list(record.moves), verdict, record, changed)
+    moved = [*record.moves, *filter(None, [record.shared_tag])]
+    return Promoted(home.at(build.digest), moved, verdict, record, changed)
 
 
 def _draft_record(ws: Workspace, history: ReleaseHistory, build: BuildInfo, options: PromoteOptions) -> ReleaseRecord:
     """All of the record that does not depend on the verdict. No reason excuses what this refuses."""
     remote, moving = history.remote, [tags.version(build), history.channel]
     safeguards.require_own_channel(history, build)
+    shared_tags.require_room(history, build, options.signer, signing.trust_from(ws.settings))
     names = [tags.release_name(build, options.tag)] if options.tag else []
     if set(names) & set(moving):
         raise InputError(f"--tag {options.tag} gives {names[0]}, which is a tag that moves.", "Choose another name.")
@@ -125,6 +129,7 @@ def _draft_record(ws: Workspace, history: ReleaseHistory, build: BuildInfo, opti
         by=Actor.current(ws.settings.variables),
         repository=str(remote.repository),
         target=build.target,
+        shared_tag=tags.shared(build),
         lineage=withdrawals.lineage(build),
         requires_release_in=staging.chosen(history, options.staged_in),
     )
@@ -161,7 +166,7 @@ def _copy(ws: Workspace, candidate: Published, destination: Remote, build: Build
 def _write(
     ws: Workspace, image: Published, history: ReleaseHistory, record: ReleaseRecord, signer: Signer | None
 ) -> ReleaseRecord:
-    writer, latest, unfinished = Writer(ws, history), history.latest, history.unfinished
+    writer, latest, unfinished = Writer(ws, history, signer), history.latest, history.unfinished
     with writer.racing(f"If {image.reference} should be the release, run this again."):
         if unfinished and unfinished.action == "rollback":
             # Or a version's tag would stay on the withdrawn image. The one that it returned to may be gone by now.
@@ -173,7 +178,7 @@ def _write(
         if latest and repeats and documents.is_signed_as(latest, signer):
             record = latest.value.alone()
         else:
-            writer.begin(image, record, history.timeline.records, signer)
+            writer.begin(image, record, history.timeline.records)
         staging.demand(history.remote, record)
         # After the record, whose tag is the first to move: a registry that lets none move must not get a signed image.
         if signer:
@@ -193,7 +198,7 @@ def _says_the_same(old: ReleaseRecord, new: ReleaseRecord) -> bool:
     keys = ("action", "tags", "names", "waived", "regressions", "uncompared", "loosened", "scan", "trusted")
     return (
         old.is_same_release(new)
-        and all(getattr(old, key) == getattr(new, key) for key in (*keys, "requires_release_in"))
+        and all(getattr(old, key) == getattr(new, key) for key in (*keys, "requires_release_in", "shared_tag"))
         and new.reinstates.items() <= old.reinstates.items()
         and new.reason in ("", old.reason)
     )

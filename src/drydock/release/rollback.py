@@ -19,7 +19,7 @@ from drydock.records.release_record import ReleaseRecord
 from drydock.records.released_model import changed_models
 from drydock.release import gate
 from drydock.release.evidence import read_evidence
-from drydock.release.history import ReleaseHistory, gone, withdrawals
+from drydock.release.history import ReleaseHistory, gone, shared_tags, withdrawals
 from drydock.release.history.lookup import find_release, is_vouched_for, name_of
 from drydock.release.history.timeline import Timeline
 from drydock.release.history.writer import UnconfirmedError, Writer, locked, pending
@@ -54,6 +54,10 @@ def rollback(ws: Workspace, target: str, options: RollbackOptions) -> RolledBack
     with Remote(repository, ws.settings, ws.report, write=not options.dry_run) as remote:
         history = ReleaseHistory(remote, channel_name(target, options.model))
         with locked(ws, history):
+            if not history.records and (sharing := shared_tags.sharing(remote, history.channel)):
+                names = " and ".join(each.channel for each in sharing)
+                fix = "Roll back the one at fault, or each in turn. The shared tag follows."
+                raise InputError(f"{history.channel} is the shared tag of {names}.", fix)
             if not history.records:
                 hint = suggest(history.channel, tags.released_channels(remote))
                 raise InputError(f"{repository} has no release of {history.channel}.", hint)
@@ -91,16 +95,16 @@ def _write(
     *,
     resuming: bool,
 ) -> None:
-    writer, earlier, unfinished = Writer(ws, history), history.records, history.unfinished
+    writer, earlier, unfinished = Writer(ws, history, signer), history.records, history.unfinished
     goal = name_of(Timeline(earlier), record)
     with writer.racing(f"To return to {oci.short(record.digest)} in any case, run this again with --to {goal}."):
         if not resuming:
             if unfinished and unfinished.action == "rollback":
                 with suppress(CheckError):  # The image that it returned to may be gone by now.
                     writer.carry_out(unfinished)
-            writer.begin(image, record, earlier, signer)
+            writer.begin(image, record, earlier)
         elif not history.is_whole:
-            writer.begin(image, record, earlier[:-1], signer)
+            writer.begin(image, record, earlier[:-1])
         writer.carry_out(record)
         try:
             writer.finish()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from drydock import oci
@@ -11,10 +11,12 @@ from drydock.images.names import published_name, repository_from
 from drydock.oci.cosign import Trust
 from drydock.oci.reference import Digest, Reference, Tag
 from drydock.oci.registry import Remote
+from drydock.oci.registry.transfer import read_image
 from drydock.project.workspace import Workspace
 from drydock.records.attachments import documents as attachments
 from drydock.records.attachments import tags
 from drydock.records.attachments.documents import Kind, Published
+from drydock.records.attachments.signing import trust_from
 from drydock.records.build_info import BuildInfo
 from drydock.records.evidence import Check, Status
 from drydock.records.gathered import Evidence
@@ -23,7 +25,7 @@ from drydock.release import gate, judge
 from drydock.release.evidence import read_evidence
 from drydock.release.gate.compare import text
 from drydock.release.gate.compare.due import REFERENCE
-from drydock.release.history import ReleaseHistory
+from drydock.release.history import ReleaseHistory, shared_tags
 from drydock.release.history.withdrawals import withdrawal_of
 from drydock.release.safeguards import describe_withdrawal
 from drydock.release.scan import ScanOptions, scan
@@ -52,6 +54,8 @@ def verify(ws: Workspace, image: str, options: VerifyOptions) -> Verified:
     named = published_name(ws, image, options.repo)
     with Remote(named.repository, ws.settings, ws.report) as remote:
         published = Published.find(remote, named)
+        if published.manifest.is_index:
+            return Verified(published.reference, list(_of_index(ws, named, published, options)))
         trust = judge.trust_for(ws, published, remote)
         evidence = read_evidence(published, trust=trust)
         build = evidence.build if evidence else None
@@ -83,7 +87,27 @@ def current_releases(ws: Workspace, repo: str) -> list[Tag]:
     with Remote(repository_from(ws.settings, repo), ws.settings, ws.report) as remote:
         if not (channels := tags.released_channels(remote)):
             raise CheckError(f"Nothing has been released in {remote.repository}.")
-        return [remote.repository.tag(channel) for channel in channels]
+        shared = [tag for tag in tags.shared_tags(remote) if shared_tags.sharing(remote, tag)]
+        return [remote.repository.tag(name) for name in (*channels, *shared)]
+
+
+def _of_index(ws: Workspace, named: Reference, index: Published, options: VerifyOptions) -> Iterator[Check]:
+    remote, parts = index.remote, index.manifest.parts
+    members = list(shared_tags.members(remote, named.name)) if isinstance(named, Tag) else []
+    if not parts or (members and shared_tags.index_of(members) != index.manifest):
+        wanted = ", ".join(f"{oci.short(each.release.digest)} of {each.release.channel}" for each in members)
+        detail = f"it is not the index of {wanted}" if members else "it holds no image"
+        yield Check(name="index", status="fail", detail=detail, fix="Run the last promotion or rollback again.")
+    else:
+        yield Check(name="index", status="pass", detail=index.manifest.digest)
+    for part in parts:
+        platform = oci.platform_in(part.get("platform") or {})
+        image = Published.find(remote, remote.repository.at(part["digest"]))
+        if (real := read_image(remote, image.manifest)[0].platform) != platform:
+            yield Check(name=f"{platform} platform", status="fail", detail=f"its image is for {real}")
+        found = verify(ws, str(image.reference), replace(options, repo="", released=options.released or bool(members)))
+        yield from (check.updated(name=f"{platform} {check.name}") for check in found.checks)
+    yield _signature(index, trust_from(ws.settings))
 
 
 def _digest(named: Reference, published: Published, build: BuildInfo | None) -> Check:
@@ -94,7 +118,8 @@ def _digest(named: Reference, published: Published, build: BuildInfo | None) -> 
             return Check(name="digest", status="fail", detail=f"this content tag has been moved to {digest}")
         if named.name != tags.content(build) and not _is_of_channel(named.name, tags.channel(build)):
             # A tag of the user's own is no fault. Another channel's is.
-            others = any(_is_of_channel(named.name, channel) for channel in tags.released_channels(published.remote))
+            channels = [*tags.released_channels(published.remote), *tags.shared_tags(published.remote)]
+            others = any(_is_of_channel(named.name, channel) for channel in channels)
             status: Status = "fail" if others else "warn"
             return Check(name="digest", status=status, detail=f"{named.name} names an image of {tags.channel(build)}")
     return Check(name="digest", status="pass", detail=digest)
@@ -106,8 +131,6 @@ def _is_of_channel(tag: str, channel: str) -> bool:
 
 def _layers(published: Published, deep: bool) -> Check:
     manifest, remote = published.manifest, published.remote
-    if manifest.is_index:
-        return Check(name="layers", status="fail", detail="this is an index; name one platform's image by its digest")
     if missing := remote.missing(manifest):
         detail = f"the registry lacks {', '.join(map(oci.short, missing))}"
         return Check(name="layers", status="fail", detail=detail, fix="Push the image again.")

@@ -13,7 +13,7 @@ from drydock.util import disk
 # A file whose hash was checked gets this time stamp. Any later write moves it, and the file is hashed again.
 _VERIFIED_NS = 10**18
 
-HASHED = ("files", "oci/sha256", "facts")
+HASHED = ("files", "oci/sha256", "facts", "binaries")
 """Each file in these is named by a sha256."""
 WORKING = ("tmp", "sources", "weights", "compiled")
 """What is in these can be made again."""

@@ -180,12 +180,14 @@ def test_a_base_that_cannot_work_is_refused(tiny, tmp_path):
 
 
 @pytest.mark.engine
-def test_another_architecture_is_refused_before_any_download(drydock):
+def test_another_architecture_with_no_emulator_is_refused_at_once(drydock, monkeypatch):
     other = "amd64" if os.uname().machine == "aarch64" else "arm64"
-    if any(Path("/proc/sys/fs/binfmt_misc").glob("qemu-*")):
-        pytest.skip("this host emulates other architectures")
+    monkeypatch.setattr("drydock.build.runtime.emulator._HANDLERS", drydock.folder / "none")
+    which = shutil.which
+    monkeypatch.setattr(shutil, "which", lambda name, **more: None if name == "proot" else which(name, **more))
     drydock.write("images/tiny/target.toml", f'platform = "linux/{other}"\n{TARGET}')
-    assert f"is for linux/{other}" in drydock(*BUILD, status=3).stderr
+    for command in (BUILD, ["base", "--platform", f"linux/{other}"]):
+        assert f"has to run programs for linux/{other}" in drydock(*command, status=3).stderr
     assert not (drydock.folder / "images/tiny/lock.json").exists()
 
 

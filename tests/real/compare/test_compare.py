@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 
@@ -16,6 +16,7 @@ from tests.support import ROOT
 from tests.support.cli import Drydock
 
 EXIT = {"no-worse": 0, "worse": 1, "inconclusive": 3}
+SPEED = {"time_to_first_token", "time_per_token", "throughput", "capacity"}
 RECIPE = """format = 1
 repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
 requests = "traffic.jsonl"
@@ -97,12 +98,13 @@ def vendors(base, *faults):
     return vendors_image(host.find_engine(), base, f"localhost/drydock-test-vendor:{os.getpid()}", *faults)
 
 
-def test_an_image_is_never_worse_than_itself_even_with_a_busy_neighbour(compare, sound, tmp_path):
-    verdicts = [compare(sound, sound, "--seed", str(seed))["verdict"] for seed in range(5)]
-    with services.daemon([sys.executable, "-c", NEIGHBOUR], tmp_path / "neighbour.log"):
-        verdicts += [compare(sound, sound, "--seed", str(seed))["verdict"] for seed in range(5, 10)]
-    assert "worse" not in verdicts
-    assert "no-worse" in verdicts
+@pytest.mark.parametrize("seed", range(10))
+def test_an_image_is_never_worse_than_itself_even_with_a_busy_neighbour(compare, sound, tmp_path, seed):
+    with services.daemon([sys.executable, "-c", NEIGHBOUR], tmp_path / "log") if seed % 2 else nullcontext():
+        found = compare(sound, sound, "--seed", str(seed))
+    assert found["verdict"] != "worse"
+    # A busy host may leave speed in doubt, and nothing else.
+    assert {each["name"] for each in found["figures"] if each["status"] != "pass"} <= SPEED
 
 
 def test_a_url_against_a_plain_dockerfiles_image(compare, folder, sound):

@@ -16,7 +16,7 @@ def test_each_difference_from_the_release_is_named(tiny, namespace, cluster, tmp
         return weights
 
     ours, other = printed("mine"), printed("other", rope_theta=5)
-    tiny.write("images/tiny/target.toml", f'recipes = ["mine"]\n{TARGET}')
+    tiny.write("images/tiny/target.toml", f'recipes = ["mine"]\nshared_tag = "both"\n{TARGET}')
     tiny("build", "--target", "tiny")
     tiny("smoke", "--image", "tiny", "--model", "mine", "--on", "kubernetes")
     image = tiny.json("push", "--image", "tiny")["reference"]
@@ -45,6 +45,12 @@ def test_each_difference_from_the_release_is_named(tiny, namespace, cluster, tmp
         assert [list(each) for each in failed("deployment/vllm-mine", 1).values()] == [["release"]]
         tiny("promote", "--image", image)
         assert list(failed("deployment/vllm-mine", 0).values()) == [{}]
+        shared = copy.deepcopy(spec)
+        shared["containers"][0]["image"] = f"{image.partition('@')[0]}:both"
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "shared"}, "spec": shared}
+        namespace.kubectl("create", "-f-", stdin=pod)
+        namespace.kubectl("wait", "--for=condition=Ready", "pod/shared", "--timeout=300s")
+        assert failed("pod/shared", 0) == {"shared": {}}
         found = failed("edited=yes", 1)
         assert {name: list(each) for name, each in found.items()} == {name: [name] for name in specs}
         assert "--max-model-len is 256, and was 512" in found["flags"]["flags"]

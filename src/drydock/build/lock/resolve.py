@@ -9,7 +9,7 @@ from drydock.build.lock.kernels import lock_ptx
 from drydock.build.lock.os_packages import check_os_packages
 from drydock.build.lock.source_packages import lock_sources
 from drydock.build.lock.stack import refuse_broken_stack
-from drydock.build.lock.toolchain import lock_toolchain
+from drydock.build.lock.toolchain import lock_cross_python, lock_toolchain
 from drydock.build.lock.upgrade import LacksPackageError, LockChange, changes, read_upgrade, split, without
 from drydock.build.lock.wheels import lock_wheels
 from drydock.errors import CheckError, InputError
@@ -81,8 +81,9 @@ def resolve_lock(ws: Workspace, target: Target, previous: Lock | None, upgrade: 
     only_base = of_base and not asked.packages and not asked.sources
     if only_base and previous and not state.stale_reasons(ws, target, previous):
         return previous.model_copy(update={"base": locked_base})
-    toolchain = lock_toolchain(ws, target, None if asked.words & {"toolchain", "all"} else previous)
-    partial = _partial(target, locked_base, toolchain)
+    kept = None if asked.words & {"toolchain", "all"} else previous
+    partial = _partial(target, locked_base, lock_toolchain(ws, target, kept))
+    partial = partial.model_copy(update={"cross_python": lock_cross_python(ws, target, partial.python, kept)})
     sources = []
     if target.sources:
         sources = lock_sources(ws, target, partial, previous, asked.sources)

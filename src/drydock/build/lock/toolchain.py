@@ -41,6 +41,15 @@ def lock_toolchain(ws: Workspace, target: Target, previous: Lock | None) -> list
     return locked
 
 
+def lock_cross_python(ws: Workspace, target: Target, python: str, previous: Lock | None) -> list[LockedConda]:
+    if target.platform == "linux/amd64":
+        return []
+    if previous and previous.python == python and previous.cross_python:
+        return previous.cross_python
+    with ws.report.task("Solving the same Python for x86-64"):
+        return solve_conda(ws, target.updated(platform="linux/amd64"), [f"python =={python} *_cpython"], "python")
+
+
 def solve_conda(ws: Workspace, target: Target, specs: Sequence[str], prefix: Prefix) -> list[LockedConda]:
     from drydock.build.indexes import conda
 

@@ -13,18 +13,17 @@ import zstandard
 from isal import isal_zlib
 
 from drydock import oci
+from drydock.build.packer.compiler import Compiler
 from drydock.build.packer.plan import Group, Wheel
 from drydock.build.packer.slim.wheel import SlimWheel
 from drydock.build.runtime.in_image import bytecode, install
-from drydock.engine import Engine, RunSpec
-from drydock.errors import CheckError, HostError
+from drydock.errors import CheckError
 from drydock.images import inventory, leaks
 from drydock.oci import Compression, gzip_members, zstd
 from drydock.oci.store import LayerWriter, Store
 from drydock.oci.tar import TarWriter
 from drydock.probes.shared import secret_files
 from drydock.schema import fingerprint
-from drydock.util import process
 from drydock.util.cache import Cache
 
 PACKER_VERSION = 3
@@ -39,7 +38,7 @@ class Job:
     group: Group
     python: str
     stage: str
-    """The digest of the runtime stage, whose Python compiles the layer's bytecode."""
+    """The digest of the runtime stage, whose Python reads the layer's bytecode."""
     writable: list[str]
     compression: Compression
 
@@ -56,7 +55,7 @@ def speed_up_zipfile() -> None:
     vars(zipfile).update(zlib=isal_zlib, crc32=isal_zlib.crc32)
 
 
-def pack(job: Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
+def pack(job: Job, cache: Cache, compiler: Compiler) -> oci.Blob:
     store = Store(cache)
     python = ".".join(job.python.split(".")[:2])
     facts: inventory.Facts = {}
@@ -71,7 +70,7 @@ def pack(job: Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
                 source = SlimWheel(path, wheel.slim, scratch, wheel.only) if wheel.slim else path
                 install.unpack(source, wheel.filename, python, mine.put, wheel.only)
         if sources.tell():
-            for name, content in _compile(engine, runtime, sources, scratch / "pyc"):
+            for name, content in compiler.compile(sources, scratch / "pyc"):
                 tar.add(name, content)
         tar.close()
     inventory.remember(store, layer.blob.digest, facts)
@@ -115,21 +114,3 @@ class _Files:
             inventory.note(self.facts, path, whole)
         if may_leak:
             self.seen.add(path, whole)
-
-
-def _compile(engine: Engine, runtime: str, sources: IO[bytes], output: Path) -> Iterator[tuple[str, bytes]]:
-    """Only the image's own Python can write its bytecode. A fresh one for each layer writes the same bytes."""
-    bytecode.write_frame(sources)
-    sources.seek(0)
-    program = ["-S", "-B", "-c", Path(bytecode.__file__).read_text()]
-    env = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "", "PYTHONOPTIMIZE": "", "PYTHONPYCACHEPREFIX": ""}
-    with output.open("w+b") as compiled:
-        spec = RunSpec(runtime, program, entrypoint=install.INTERPRETER, env=env)
-        done = engine.run(spec, timeout=3600, stdin=sources, stdout=compiled)
-        compiled.seek(0)
-        try:
-            yield from bytecode.read_frames(compiled)
-        except EOFError:
-            raise HostError(
-                f"Compiling bytecode stopped with status {done.returncode}:\n{process.tail(done)}"
-            ) from None

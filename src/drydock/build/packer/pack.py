@@ -11,8 +11,8 @@ from concurrent.futures.process import BrokenProcessPool
 from drydock import oci
 from drydock.build.indexes.fetch import fetch_wheels
 from drydock.build.packer import layer, layer_cache, plan
+from drydock.build.packer.compiler import Compiler, compiler_for
 from drydock.build.runtime.stage import Runtime
-from drydock.engine import Engine
 from drydock.errors import HostError
 from drydock.oci import Compression
 from drydock.oci.store import Store
@@ -45,14 +45,14 @@ def pack_layers(
         fetch_wheels(ws, target, [wheel for wheel in lock.wheels if wheel.sha256 in needed])
         size = sum(job.group.size for job in missing)
         disk.require_space(ws.cache.root, size, "Packing the layers")
-        image = runtime.in_engine(ws)
         for position, job in enumerate(jobs):
             if job.key in blobs:
                 ready(position, blobs[job.key])
         # The longest first leaves no core with a big one at the end, but an engine can only start at the bottom.
         in_order = missing if bottom_up else sorted(missing, key=_cost, reverse=True)
-        with ws.report.task(f"Packing {len(missing)} of {len(jobs)} layers", size) as advance:
-            for job, blob in _in_parallel(ws, in_order, image):
+        title = f"Packing {len(missing)} of {len(jobs)} layers"
+        with compiler_for(ws, lock, runtime) as compiler, ws.report.task(title, size) as advance:
+            for job, blob in _in_parallel(ws, in_order, compiler):
                 blobs[job.key] = blob
                 ready(jobs.index(job), blob)
                 advance(job.group.size)
@@ -64,11 +64,11 @@ def _cost(job: layer.Job) -> int:
     return job.group.size * (8 if len(job.group.wheels) > 1 else 1)
 
 
-def _in_parallel(ws: Workspace, jobs: list[layer.Job], runtime: str) -> Iterator[tuple[layer.Job, oci.Blob]]:
+def _in_parallel(ws: Workspace, jobs: list[layer.Job], compiler: Compiler) -> Iterator[tuple[layer.Job, oci.Blob]]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     pool = ProcessPoolExecutor(min(cores, len(jobs)), multiprocessing.get_context("spawn"), _start_worker)
     try:
-        futures = {pool.submit(_work, job, ws.cache, ws.engine, runtime): job for job in jobs}
+        futures = {pool.submit(_work, job, ws.cache, compiler): job for job in jobs}
         for future in as_completed(futures):
             yield futures[future], future.result()
     except BrokenProcessPool:
@@ -96,5 +96,5 @@ def _start_worker() -> None:
     layer.speed_up_zipfile()
 
 
-def _work(job: layer.Job, cache: Cache, engine: Engine, runtime: str) -> oci.Blob:
-    return layer_cache.ensure(Store(cache), job.key, lambda: layer.pack(job, cache, engine, runtime))
+def _work(job: layer.Job, cache: Cache, compiler: Compiler) -> oci.Blob:
+    return layer_cache.ensure(Store(cache), job.key, lambda: layer.pack(job, cache, compiler))

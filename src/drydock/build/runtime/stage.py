@@ -16,6 +16,7 @@ from drydock.advice.diagnose import diagnose_build
 from drydock.build.runtime import base as bases
 from drydock.build.runtime import context
 from drydock.build.runtime.comments import instructions
+from drydock.build.runtime.emulator import emulator_for
 from drydock.build.runtime.render import render
 from drydock.engine import transfer
 from drydock.errors import CheckError, HostError
@@ -57,7 +58,6 @@ def ensure_runtime(
     repo: str | None = None,
     trust: Trust | None = None,
 ) -> Runtime:
-    bases.check_platform(ws, target)
     chosen = bases.choose(ws, target, lock)
     key = stage_key(ws, target, lock, chosen, compression)
     image = _found_or_built(ws, target, key, repo, trust, lambda: _build(ws, target, lock, chosen, compression))
@@ -120,6 +120,8 @@ def build_stage(
     with ws.cache.scratch() as folder:
         context.add_own_files(ws, target, folder)
         fill(folder)
+        if emulator := emulator_for(ws, target.platform):
+            text = emulator.in_build(text, folder)
         context.write(folder / "Containerfile", text.encode())
         with ws.report.task(title):
             done = transfer.build(ws.engine, folder, tag, target.platform, network=network)

@@ -24,6 +24,7 @@ from drydock.build.packer import plan
 from drydock.build.packer.append import append_layers
 from drydock.build.packer.pack import pack_layers
 from drydock.build.runtime import context
+from drydock.build.runtime.emulator import runnable
 from drydock.build.runtime.in_image.install import INTERPRETER
 from drydock.build.runtime.stage import Runtime, ensure_runtime
 from drydock.build.sources.backend import Backend
@@ -180,7 +181,7 @@ class Builder:
             no_new_privileges=True,
         )
         with log.open("wb") as output:
-            done = engine.run(spec, timeout=seconds, stdout=output)
+            done = engine.run(runnable(self.ws, self.target.platform, spec), timeout=seconds, stdout=output)
             output.write(done.stderr.encode())
         return done.returncode
 

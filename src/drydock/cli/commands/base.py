@@ -20,7 +20,7 @@ def base(ws: Workspace, mirror: str = "", platform: str = "") -> Outcome:
 
         drydock base --mirror https://mirror.example.com/debian
     """
-    from drydock.build.runtime.base import bootstrap
+    from drydock.build.runtime.bootstrap import bootstrap
 
     image = bootstrap(ws, mirror or ws.settings.debian_mirror, platform)
     ws.report.info("A target that was built on an earlier bootstrap moves to this one with `lock --upgrade base`.")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     "release",
     uses_cache=False,
     repo=REPO,
-    target="List every release and rollback of this target. Default: what each target's tag names now.",
+    target="List every release and rollback of this target or shared tag. Default: what each target's tag names now.",
     model="The recipe, for an image with weights baked in.",
     package="List the releases that hold this Python, toolchain or OS package, with its version.",
 )
@@ -75,6 +75,7 @@ def _data(channel: Channel, release: Release) -> dict[str, Any]:
     stored = record.model_dump(mode="json")
     return {
         "tag": channel.name,
+        "shared_tag": channel.shared_tag,
         "digest": record.digest,
         "action": record.action,
         "at": None if record.inferred else stored["at"],
@@ -105,6 +106,8 @@ def _row(channel: Channel, release: Release) -> list[str]:
 
     record, promotion = release.record, release.promotion
     notes = ["current"] * release.current + ["never finished"] * (not release.finished) + record.names
+    if release.current and channel.shared_tag:
+        notes.append(f"also as {channel.shared_tag}")
     if release.short_name:
         notes.append(f"record {release.short_name}")
     if promotion.source:

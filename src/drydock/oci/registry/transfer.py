@@ -33,7 +33,7 @@ def pull_image(
     with Remote(parsed.repository, settings, report) as remote:
         manifest = remote.manifest(parsed.name)
         if manifest and manifest.is_index:
-            manifest = remote.manifest(_choose(manifest, platform, reference))
+            manifest = remote.manifest(choose(manifest, platform, reference))
         if not manifest:
             return None
         image, config = read_image(remote, manifest)
@@ -131,16 +131,17 @@ def copy_image(source: Remote, destination: Remote, manifest: Manifest) -> None:
     destination.put_manifest(manifest)
 
 
-def _choose(index: Manifest, platform: str, reference: str) -> str:
+def choose(index: Manifest, platform: str, reference: str) -> str:
     """With no platform, the index must have only one."""
     offered = {}
     for part in reversed(index.parts):
         found = part.get("platform") or {}
-        name = f"{found.get('os')}/{found.get('architecture')}"
+        name = oci.platform_in(found)
         offered[name] = offered[f"{name}/{found.get('variant')}"] = str(part["digest"])
     names = sorted(name for name in offered if name.count("/") == 1 and not name.startswith("unknown"))
     if not platform and len(names) != 1:
-        raise InputError(f"{reference} has images for {', '.join(names)}.", "Name one of them by its digest.")
+        fix = "Name one of them by its target's tag, or by its digest."
+        raise InputError(f"{reference} has images for {', '.join(names)}.", fix)
     if (platform := platform or names[0]) not in offered:
         raise InputError(f"{reference} has no image for {platform}.", f"It has: {', '.join(names)}.")
     return offered[platform]

@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 _MAGIC = b"\x7fELF\x02\x01\x01"
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+HEAD = _HEADER.size
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _TAG = struct.Struct("<qQ")
 _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SYMENT, _SONAME = 1, 4, 5, 6, 10, 11, 14
-_SHARED, _CUDA, _NO_BITS = 3, 190, 8
+_PROGRAM, _SHARED, _CUDA, _AMD_GPU, _NO_BITS = 2, 3, 190, 224, 8
 _LOADED, _COMPRESSED = 0x2, 0x800
 # For each OS ABI and its version, where in a cubin's flags its architecture stands.
 _CUBIN_ABIS = {(0x33, 7): 0, (0x41, 8): 8}
@@ -50,11 +51,17 @@ class Library(NamedTuple):
         return self.content[start:end]
 
     def needed(self) -> list[str]:
-        return [self._text(value) for tag, value in _TAG.iter_unpack(self.section(".dynamic")) if tag == _NEEDED]
+        return self._tagged(_NEEDED)
+
+    def soname(self) -> str:
+        return "".join(self._tagged(_SONAME)[:1])
 
     def undefined(self) -> list[str]:
         symbols = _SYMBOL.iter_unpack(self.section(".dynsym"))
         return [self._text(name) for name, _, _, section, _, _ in symbols if name and not section]
+
+    def _tagged(self, wanted: int) -> list[str]:
+        return [self._text(value) for tag, value in _TAG.iter_unpack(self.section(".dynamic")) if tag == wanted]
 
     def _text(self, offset: int) -> str:
         return _text_at(self.content, self.sections[".dynstr"][0] + offset)
@@ -93,6 +100,16 @@ def emptied(content: mmap.mmap | bytes, section: Section) -> bytes:
 
 def is_shared_library(head: bytes) -> bool:
     return head.startswith(_MAGIC) and len(head) >= _HEADER.size and _HEADER.unpack_from(head)[1] == _SHARED
+
+
+def processor(head: bytes) -> str | None:
+    """What a program or library is for, from its first bytes. None for any other file, and for a GPU's code."""
+    if not head.startswith(_MAGIC[:4]) or len(head) < HEAD:
+        return None
+    kind, number = struct.unpack_from(">HH" if head[5] == 2 else "<HH", head, 16)
+    if kind not in (_PROGRAM, _SHARED) or number in (_CUDA, _AMD_GPU):
+        return None
+    return next((name for name, (known, _) in _MACHINES.items() if known == number), f"the ELF machine {number}")
 
 
 def cubin_architecture(head: bytes) -> int | None:

@@ -11,10 +11,28 @@ from drydock.records.build_info import BuildInfo, channel_name
 
 STAGING = "_releases._staging"
 """The notice of what a repository demands of all its channels."""
+_INDEX = re.compile(r"_shared\.(.+)-[0-9a-f]{12}")
 
 
 def channel(build: BuildInfo) -> str:
     return channel_name(build.target, build.baked_model.recipe if build.baked_model else None)
+
+
+def shared(build: BuildInfo) -> str | None:
+    return build.shared_tag and channel_name(build.shared_tag, build.baked_model.recipe if build.baked_model else None)
+
+
+def index(shared_tag: str, digest: str) -> str:
+    return f"_shared.{shared_tag}-{oci.short(digest)}"
+
+
+def indexes(remote: Remote, shared_tag: str) -> list[str]:
+    """The tag of each index that a shared tag has named."""
+    return [tag for tag in remote.tags() if (found := _INDEX.fullmatch(tag)) and found[1] == shared_tag]
+
+
+def shared_tags(remote: Remote) -> list[str]:
+    return sorted({found[1] for tag in remote.tags() if (found := _INDEX.fullmatch(tag))})
 
 
 def version(build: BuildInfo) -> str:

@@ -12,7 +12,7 @@ from drydock.records.attachments.documents import Published
 from drydock.records.release_record import ReleaseRecord
 from drydock.release import gate
 from drydock.release.evidence import read_evidence
-from drydock.release.history import ReleaseHistory
+from drydock.release.history import ReleaseHistory, shared_tags
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Channel:
     """What its tag names now."""
     releases: list[Release]
     """Newest first."""
+    shared_tag: str | None = None
 
 
 def list_channels(ws: Workspace, repo: str, channel: str = "") -> list[Channel]:
@@ -47,13 +48,14 @@ def list_channels(ws: Workspace, repo: str, channel: str = "") -> list[Channel]:
 
 
 def histories(remote: Remote, channel: str) -> list[ReleaseHistory]:
-    """That of one channel, or else of every channel."""
+    """That of one channel, those of one shared tag, or else of every channel."""
     if not channel:
         return [ReleaseHistory(remote, name) for name in tags.released_channels(remote)]
-    if not (history := ReleaseHistory(remote, channel)).records:
-        hint = suggest(channel, tags.released_channels(remote))
-        raise InputError(f"{remote.repository} has no release of {channel}.", hint)
-    return [history]
+    history = ReleaseHistory(remote, channel)
+    if found := [history] if history.records else shared_tags.sharing(remote, channel):
+        return found
+    hint = suggest(channel, tags.released_channels(remote))
+    raise InputError(f"{remote.repository} has no release of {channel}.", hint)
 
 
 def read_channel(history: ReleaseHistory, *, whole: bool) -> Channel:
@@ -74,7 +76,7 @@ def read_channel(history: ReleaseHistory, *, whole: bool) -> Channel:
         name = oci.short(record.stored_as) if shared and record.stored_as else ""
         served_on = _served_on(history.remote, promotion)
         releases.append(Release(record, promotion, next(later, None), at == current, finished[at], served_on, name))
-    return Channel(history.channel, now, releases[::-1])
+    return Channel(history.channel, now, releases[::-1], shared_tags.asked_by(history))
 
 
 def _served_on(remote: Remote, promotion: ReleaseRecord) -> dict[str, list[str]]:

@@ -28,6 +28,8 @@ def with_lost_records(remote: Remote, channel: str, records: list[ReleaseRecord]
     if not now or now == (timeline.current and timeline.current.digest) or now in timeline.withdrawn:
         return records
     every = remote.tags()
+    if tags.index(channel, now) in every:  # A shared tag has no history of its own.
+        return records
     held = [tag for tag in every if tag.endswith(f"-{channel}") and remote.resolve(tag) == now]
     versions = [tag for tag in held if f"{tag}-{oci.short(now)}" in every]
     lost = ReleaseRecord(

@@ -14,8 +14,9 @@ from drydock.oci.registry import Manifest
 from drydock.project.workspace import Workspace
 from drydock.records.attachments import tags
 from drydock.records.attachments.documents import Published
+from drydock.records.attachments.signing import trust_from
 from drydock.records.release_record import ReleaseRecord
-from drydock.release.history import ReleaseHistory, gone, storage, withdrawals
+from drydock.release.history import ReleaseHistory, gone, shared_tags, storage, withdrawals
 from drydock.schema import fingerprint
 
 _MEND_ROUNDS = 5
@@ -46,8 +47,8 @@ def pending(history: ReleaseHistory, record: ReleaseRecord) -> list[str]:
 
 
 class Writer:
-    def __init__(self, ws: Workspace, history: ReleaseHistory) -> None:
-        self._ws, self._history, self._remote = ws, history, history.remote
+    def __init__(self, ws: Workspace, history: ReleaseHistory, signer: Signer | None = None) -> None:
+        self._ws, self._history, self._remote, self._signer = ws, history, history.remote, signer
         self._begun, self._finished = (head.manifest if head else None for head in history.heads)
         self._latest = history.latest.manifest if history.latest else None
         self._touched: list[str] = []
@@ -61,16 +62,15 @@ class Writer:
             yield
         except _OvertakenError:
             self._give_way()
+            self._share()
             raise CheckError(
                 f"Another release of {self._history.channel} was made in {self._remote.repository} at the same time.",
                 f"When it has ended, see `drydock history` for what holds. {fix}",
             ) from None
 
-    def begin(
-        self, image: Published, record: ReleaseRecord, earlier: Sequence[ReleaseRecord], signer: Signer | None
-    ) -> None:
+    def begin(self, image: Published, record: ReleaseRecord, earlier: Sequence[ReleaseRecord]) -> None:
         self._guard()
-        self._image, self._record, self._latest = image, record, storage.store(image, record, earlier, signer)
+        self._image, self._record, self._latest = image, record, storage.store(image, record, earlier, self._signer)
         self._put(self._latest, tags.begun(record.channel))
         self._begun = self._latest
 
@@ -86,6 +86,7 @@ class Writer:
 
     def finish(self) -> None:
         """Nothing that can fail may follow this, or the command's rerun would take itself for a new command."""
+        self._share()
         latest, tag = self._latest, tags.history(self._history.channel)
         if not latest or latest == self._finished:
             self._guard()
@@ -104,6 +105,10 @@ class Writer:
             later = ReleaseHistory(self._remote, self._history.channel)
             if not later.is_whole:
                 raise _OvertakenError
+
+    def _share(self) -> None:
+        if any(record and record.shared_tag for record in (self._record, *self._history.records)):
+            shared_tags.update(self._remote, self._history.channel, self._signer, trust_from(self._ws.settings))
 
     def _set(self, tag: str, record: ReleaseRecord) -> None:
         digest = record.moves.get(tag)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from drydock.errors import InputError
 from drydock.hardware.families import families
+from drydock.hardware.platforms import platform_of
 from drydock.oci.reference import Digest, Repository
 from drydock.oci.registry import Remote
+from drydock.oci.registry.transfer import choose
 from drydock.project.recipe import Recipe
 from drydock.project.workspace import Workspace
 from drydock.records.attachments import tags
@@ -41,11 +43,21 @@ def verify_workload(ws: Workspace, api: Api, workload: str, model: str, options:
             )
             continue
         image = Repository.parse(options.repo).at(image.name) if options.repo else image
+        image = _for_its_node(ws, image, pod)
         if image not in releases:
             releases[image] = _release(ws, image, model, options)
         release, tested = releases[image]
         found.append(PodChecks(pod.name, str(image), [release, *(_server(ws, pod, tested) if tested else [])]))
     return found
+
+
+def _for_its_node(ws: Workspace, image: Digest, pod: RunningPod) -> Digest:
+    """A node reports the digest of the index that it chose from."""
+    with Remote(image.repository, ws.settings, ws.report) as remote:
+        manifest = remote.manifest(image.name)
+    if not (manifest and manifest.is_index):
+        return image
+    return image.repository.at(choose(manifest, platform_of(pod.ask("machine")) or "", str(image)))
 
 
 def _release(ws: Workspace, image: Digest, model: str, options: VerifyOptions) -> tuple[Check, list[Tested]]:

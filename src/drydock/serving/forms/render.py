@@ -11,7 +11,7 @@ from drydock.hardware.platforms import host_platform
 from drydock.hardware.run_settings import run_settings
 from drydock.oci import Json
 from drydock.probes.shared.client import API_KEY
-from drydock.project.cluster import ClusterSettings
+from drydock.project.cluster import ARCHITECTURE, ClusterSettings
 from drydock.project.folder import ModelChoice
 from drydock.project.recipe import Recipe
 from drydock.project.recipe_parts import LOCAL
@@ -115,6 +115,9 @@ def _pod(ws: Workspace, options: ServeOptions, repo: str | None, settings: Clust
             "Run `drydock push` first, or name the repository that it will be in with --repo.",
         )
     image, settings = replace(image, reference=image.remote), settings.of(image.target.name if image.target else None)
+    if made := image.build or image.target:
+        selector = {ARCHITECTURE: made.platform.removeprefix("linux/")}
+        settings = settings.updated(node_selector=selector | settings.node_selector)
     placement = assume(image.family, image.hardware, choice.recipe)
     choice = tested_model(ws, image, choice, placement)
     if listed := None if settings.claim or settings.weights_image else _listed(ws, choice):

@@ -65,6 +65,8 @@ def test_wheels_and_markers_follow_the_target_not_the_host(site, keys, tag, extr
     assert lock.wheels[-1].filename == f"vllm-1.0-{tag}.whl"
     assert set(lock.versions()) == {"vllm", *extra}
     assert {it.subdir for it in lock.toolchain} == {"linux-aarch64" if "arm" in keys else "linux-64"}
+    cross = {(it.subdir, it.version) for it in lock.cross_python if it.name == "python"}
+    assert cross == ({("linux-64", lock.python)} if "arm" in keys else set())
 
 
 def test_yanked_releases_and_those_for_a_later_python_are_passed_over(site):

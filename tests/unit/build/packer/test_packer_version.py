@@ -21,11 +21,10 @@ DIFF_IDS = {3: "sha256:2e8ed0fdd485ac197860a081188136930a05f911551bdd8c0a1399e9d
 class Compiler:
     """Stands in for the image's Python, whose bytecode belongs to the runtime stage and not to the packer."""
 
-    def run(self, spec, *, timeout, stdin, stdout):
-        for path, source in bytecode.read_frames(stdin):
-            bytecode.write_frame(stdout, f"{path}c", source[::-1])
-        bytecode.write_frame(stdout)
-        return subprocess.CompletedProcess([], 0)
+    def compile(self, sources, output):
+        bytecode.write_frame(sources)
+        sources.seek(0)
+        return ((f"{path}c", source[::-1]) for path, source in bytecode.read_frames(sources))
 
 
 def pack(ws, tmp_path, **contents):
@@ -36,7 +35,7 @@ def pack(ws, tmp_path, **contents):
         wheels.append(plan.Wheel(name, path.name, sha256, path.stat().st_size))
         ws.cache.files.adopt(path, sha256)
     job = layer.Job(plan.Group("both", tuple(wheels)), "3.12.11", "stage", ["/opt/python/share"], "gzip")
-    return layer.pack(job, ws.cache, Compiler(), "runtime")
+    return layer.pack(job, ws.cache, Compiler())
 
 
 def test_a_layers_bytes_change_only_with_the_packers_version(ws, tmp_path):

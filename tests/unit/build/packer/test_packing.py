@@ -101,7 +101,7 @@ def test_memory_does_not_grow_with_a_wheel(tmp_path, ws):
     wheel = plan.Wheel("big", path.name, sha256, 0)
     ws.cache.files.adopt(path, sha256)
     tracemalloc.start()
-    blob = layer.pack(layer.Job(plan.Group("big", (wheel,)), "3.12.1", "", [], "zstd"), ws.cache, None, "")
+    blob = layer.pack(layer.Job(plan.Group("big", (wheel,)), "3.12.1", "", [], "zstd"), ws.cache, None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sum(map(len, ws.store.read_layer(blob.digest))) > 128 << 20

@@ -94,7 +94,7 @@ def packed(ws, path, slim):
     sha256 = disk.sha256_of(path)
     ws.cache.folder("files").joinpath(sha256).write_bytes(path.read_bytes())
     group = plan.Group("p", (plan.Wheel("p", path.name, sha256, 0, slim=slim),))
-    return layer.pack(layer.Job(group, "3.12.1", "", [], "zstd"), ws.cache, None, "")
+    return layer.pack(layer.Job(group, "3.12.1", "", [], "zstd"), ws.cache, None)
 
 
 def test_a_slim_layer_is_reproducible_and_its_inventory_counts_the_changes(wheel, ws):
