@@ -40,10 +40,12 @@ class Emulator:
         (context / _FOLDER).mkdir()
         for name, path in self.files.items():
             shutil.copy(path, context / _FOLDER / name)
+        # proot loses sight of a process that changes its user, as apt does to download.
+        (context / _FOLDER / "apt.conf").write_text('APT::Sandbox::User "root";\n')
         return "".join(f"{line}\n" for line in self._steps(text))
 
     def _steps(self, text: str) -> Iterator[str]:
-        shell = ["/bin/sh", "-c"]
+        prefix, shell = [*self.prefix, "/usr/bin/env", f"APT_CONFIG=/{_FOLDER}/apt.conf"], ["/bin/sh", "-c"]
         lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
         for line in re.sub(r"\\[ \t]*\n", "", "\n".join(lines)).splitlines():
             step = _INSTRUCTION.fullmatch(line)
@@ -53,7 +55,7 @@ class Emulator:
             if step and step["name"].upper() == "SHELL":
                 shell = _words(step["rest"]) or shell
             if step and step["name"].upper() == "RUN":
-                command = json.dumps([*self.prefix, *(_words(step["rest"]) or [*shell, step["rest"]])])
+                command = json.dumps([*prefix, *(_words(step["rest"]) or [*shell, step["rest"]])])
                 line = f"RUN{step['flags']} --mount=type=bind,source={_FOLDER},target=/{_FOLDER} {command}"
             yield line
 

@@ -8,6 +8,7 @@ from drydock.engine import RunSpec
 from drydock.errors import InputError
 
 EMULATOR = Emulator({"proot": Path(__file__)}, ["proot", "-q"])
+PREFIX = ["proot", "-q", "/usr/bin/env", "APT_CONFIG=/drydock-emulator/apt.conf"]
 MOUNT = "--mount=type=bind,source=drydock-emulator,target=/drydock-emulator"
 
 
@@ -30,7 +31,7 @@ def test_each_step_runs_the_same_command_under_the_emulator(tmp_path, text, flag
     assert [*lines[:2], lines[-1]] == [
         "FROM base",
         "ENV RUN=1",
-        f"RUN{flags} {MOUNT} {json.dumps(['proot', '-q', *words])}",
+        f"RUN{flags} {MOUNT} {json.dumps([*PREFIX, *words])}",
     ]
     assert (tmp_path / "drydock-emulator/proot").is_file()
 
