@@ -116,24 +116,22 @@ jobs:
       - &cosign
         if: steps.cosign.outputs.install
         uses: sigstore/cosign-installer@6f9f17788090df1f26f669e9d70d6ae9567deba6 # v4.1.2
-      - &aws
-        if: vars.REGISTRY_AWS_ROLE
-        uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
-        with:
-          role-to-assume: ${{ vars.REGISTRY_AWS_ROLE }}
-          aws-region: ${{ vars.REGISTRY_AWS_REGION }}
       - &google
         if: vars.REGISTRY_GOOGLE_PROVIDER
+        id: google
         uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
         with:
           workload_identity_provider: ${{ vars.REGISTRY_GOOGLE_PROVIDER }}
           service_account: ${{ vars.REGISTRY_GOOGLE_SERVICE_ACCOUNT }}
+          export_environment_variables: false # Only the registry gets this identity.
       - &login
         name: Log in to the registry
         env:
           REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME || github.actor }}
           REGISTRY_PASSWORD: ${{ secrets.REGISTRY_PASSWORD || (startsWith(env.REPO, 'ghcr.io/') && github.token) || '' }}
           REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+          REGISTRY_AWS_ROLE: ${{ vars.REGISTRY_AWS_ROLE }}
+          REGISTRY_GOOGLE_CREDENTIALS: ${{ steps.google.outputs.credentials_file_path }}
         run: drydock ci-login --repo="$REPO" --check
       - if: fromJSON(inputs.plan).wheel_run
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -184,7 +182,6 @@ jobs:
       - *install
       - *cosign-needs
       - *cosign
-      - *aws
       - *google
       # Before the other login, which must win where both repositories are on one host.
       - name: Log in to pull the current release
@@ -193,6 +190,8 @@ jobs:
           REGISTRY_USERNAME: ${{ vars.RELEASE_REGISTRY_PULL_USERNAME || github.actor }}
           REGISTRY_PASSWORD: ${{ secrets.RELEASE_REGISTRY_PULL_PASSWORD || (startsWith(env.TO, 'ghcr.io/') && github.token) || '' }}
           REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+          REGISTRY_AWS_ROLE: ${{ vars.REGISTRY_AWS_ROLE }}
+          REGISTRY_GOOGLE_CREDENTIALS: ${{ steps.google.outputs.credentials_file_path }}
         run: drydock ci-login --repo="$TO"
       - *login
       - name: Serve the model, compare it with the release, and attach the result
@@ -238,7 +237,6 @@ jobs:
       - *install
       - *cosign-needs
       - *cosign
-      - *aws
       - *google
       - *login
       - name: Log in to the registry that takes the releases
@@ -247,6 +245,8 @@ jobs:
           REGISTRY_USERNAME: ${{ vars.RELEASE_REGISTRY_USERNAME || github.actor }}
           REGISTRY_PASSWORD: ${{ secrets.RELEASE_REGISTRY_PASSWORD || (startsWith(env.TO, 'ghcr.io/') && github.token) || '' }}
           REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+          REGISTRY_AWS_ROLE: ${{ vars.REGISTRY_AWS_ROLE }}
+          REGISTRY_GOOGLE_CREDENTIALS: ${{ steps.google.outputs.credentials_file_path }}
         run: drydock ci-login --repo="$TO" --check
       - name: Move the release tags
         id: promote

@@ -78,9 +78,7 @@ jobs:
     timeout-minutes: 10
     permissions:
       contents: read
-      id-token: write # OIDC for the registry
-      packages: write # only to prove that the later jobs can push
-    env:
+    env: &repositories
       REPO: ${{ inputs.repository || vars.DRYDOCK_REPO }}
       TO: ${{ inputs.release-repository || vars.DRYDOCK_RELEASE_REPO }}
       # A version tag has no inputs, and releases.
@@ -88,18 +86,21 @@ jobs:
     outputs:
       targets: ${{ steps.plan.outputs.targets }}
     steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+      - &checkout
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - name: Ask where drydock comes from
         if: ${{ !vars.DRYDOCK_REQUIREMENT && !hashFiles('src/drydock/__init__.py') }}
         run: echo "::error::Set the repository variable DRYDOCK_REQUIREMENT to what pip installs drydock from." && false
-      - uses: astral-sh/setup-uv@c18668ad3cf93ea998bef934396af7bb5c839dc7 # v10.2.0
+      - &uv
+        uses: astral-sh/setup-uv@c18668ad3cf93ea998bef934396af7bb5c839dc7 # v10.2.0
         with:
           python-version: "3.12"
           activate-environment: true
           enable-cache: false
-      - name: Install drydock
+      - &install
+        name: Install drydock
         env:
           REQUIREMENT: ${{ vars.DRYDOCK_REQUIREMENT || '.' }}
           UV_CONSTRAINT: ${{ vars.DRYDOCK_CONSTRAINTS || (!vars.DRYDOCK_REQUIREMENT && 'requirements-dev.txt') || '' }}
@@ -123,22 +124,37 @@ jobs:
           --vllm-repo="$VLLM_REPO" --vllm-ref="$VLLM_REF" --wheel-run="$WHEEL_RUN"
           --build-runner="$BUILD_RUNNER" --smoke-runner="$SMOKE_RUNNER" --timeout-minutes="$MINUTES"
           --runner-flags="$RUNNER_FLAGS" --json | drydock ci-output
-      - if: vars.REGISTRY_AWS_ROLE
-        uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
-        with:
-          role-to-assume: ${{ vars.REGISTRY_AWS_ROLE }}
-          aws-region: ${{ vars.REGISTRY_AWS_REGION }}
+
+  # Apart from Plan. A password that is a JSON key makes `{` a secret, and GitHub drops any output that holds one.
+  access:
+    name: Access
+    needs: plan
+    runs-on: ${{ vars.DRYDOCK_CONTROL_RUNNER || 'ubuntu-latest' }}
+    timeout-minutes: 10
+    permissions:
+      contents: read
+      id-token: write # OIDC for the registry
+      packages: write # only to prove that the later jobs can push
+    env: *repositories
+    steps:
+      - *checkout
+      - *uv
+      - *install
       - if: vars.REGISTRY_GOOGLE_PROVIDER
+        id: google
         uses: google-github-actions/auth@7c6bc770dae815cd3e89ee6cdf493a5fab2cc093 # v3.0.0
         with:
           workload_identity_provider: ${{ vars.REGISTRY_GOOGLE_PROVIDER }}
           service_account: ${{ vars.REGISTRY_GOOGLE_SERVICE_ACCOUNT }}
+          export_environment_variables: false # Only the registry gets this identity.
       - name: Prove that the candidates can be pushed
         env:
           REGISTRY_USERNAME: ${{ vars.REGISTRY_USERNAME || github.actor }}
           REGISTRY_PASSWORD: >-
             ${{ secrets.REGISTRY_PASSWORD || ((!env.REPO || startsWith(env.REPO, 'ghcr.io/')) && github.token) || '' }}
           REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+          REGISTRY_AWS_ROLE: ${{ vars.REGISTRY_AWS_ROLE }}
+          REGISTRY_GOOGLE_CREDENTIALS: ${{ steps.google.outputs.credentials_file_path }}
         # With no credentials and no release to make, this runner never needs the registry.
         run: >-
           NEEDED="${REGISTRY_PASSWORD:+yes}$REGISTRY_OIDC$RELEASING";
@@ -149,11 +165,13 @@ jobs:
           REGISTRY_USERNAME: ${{ vars.RELEASE_REGISTRY_USERNAME || github.actor }}
           REGISTRY_PASSWORD: ${{ secrets.RELEASE_REGISTRY_PASSWORD || (startsWith(env.TO, 'ghcr.io/') && github.token) || '' }}
           REGISTRY_OIDC: ${{ vars.REGISTRY_AWS_ROLE || vars.REGISTRY_GOOGLE_PROVIDER }}
+          REGISTRY_AWS_ROLE: ${{ vars.REGISTRY_AWS_ROLE }}
+          REGISTRY_GOOGLE_CREDENTIALS: ${{ steps.google.outputs.credentials_file_path }}
         run: drydock ci-login --repo="$TO" --check
 
   target:
     name: ${{ matrix.plan.target }}
-    needs: plan
+    needs: [plan, access]
     strategy:
       fail-fast: false
       matrix:

@@ -20,7 +20,6 @@ import yaml
 from tests.support import ROOT
 
 WORKFLOWS = ROOT / ".github" / "workflows"
-CLOUD_LOGINS = ("aws-actions/configure-aws-credentials", "google-github-actions/auth")
 
 
 def load(name):
@@ -220,6 +219,6 @@ class Run:
             case "actions/download-artifact":
                 return artifact.exists() and shutil.copytree(artifact, options["path"])
             case name:
-                assert name in ("astral-sh/setup-uv", "sigstore/cosign-installer", *CLOUD_LOGINS)
+                assert name in ("astral-sh/setup-uv", "sigstore/cosign-installer", "google-github-actions/auth")
                 job.log += f"Would run {name}.\n"
         return True

@@ -158,7 +158,10 @@ def keyless_cosign(variables):
         flags = dict(word.split("=", 1) for word in argv if word.startswith("--") and "=" in word)
         form = "dsseEnvelope" if "attest" in argv[1] else "messageSignature"
         identity = flags.get("--certificate-identity") or variables["DRYDOCK_TRUST_IDENTITY"]
-        bundle = {"verificationMaterial": {"certificate": identity}, form: oci.digest_of(Path(argv[-1]).read_bytes())}
+        bundle = {
+            "verificationMaterial": {"certificate": identity, "tlogEntries": [{}]},
+            form: oci.digest_of(Path(argv[-1]).read_bytes()),
+        }
         if not argv[1].startswith("verify"):
             Path(flags["--bundle"]).write_text(json.dumps(bundle))
         differs = json.loads(Path(flags["--bundle"]).read_text()) != bundle

@@ -6,6 +6,7 @@ import shlex
 import tomllib
 
 import pytest
+import yaml
 from jsonschema import Draft202012Validator
 
 from drydock.cli import commands, flags
@@ -48,6 +49,12 @@ def test_links_and_paths_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], link
     named = re.findall(r"(?<![\w/-])(?:src/drydock|tests|scripts)/[\w./-]*\w", page.read_text())
     assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_the_admission_policy_is_of_a_current_kind_and_admits_smokes_pods():
+    policy = yaml.safe_load((ROOT / "docs/guides/admission.md").read_text().split("```yaml")[1].split("```")[0])
+    (spared,) = policy["spec"]["matchConstraints"]["namespaceSelector"]["matchExpressions"]
+    assert (policy["kind"], spared["operator"], spared["values"]) == ("ImageValidatingPolicy", "NotIn", ["ci"])
 
 
 def test_the_readme_lists_every_page():

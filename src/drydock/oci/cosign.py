@@ -70,9 +70,10 @@ class Trust:
         try:
             document = json.loads(bundle)
             by_key = "publicKey" in document["verificationMaterial"]
-            if form not in document:
+            # Without an entry in the log, a certificate proves nothing, and cosign's error would not say so.
+            if form not in document or not (by_key or document["verificationMaterial"].get("tlogEntries")):
                 return None
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return None
         with _files(content=content, bundle=bundle) as folder:
             offline = ["--insecure-ignore-tlog", f"--trusted-root={folder / 'trusted-root'}"]

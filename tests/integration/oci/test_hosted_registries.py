@@ -177,6 +177,15 @@ def test_immutable_tags(ws, repo, proxy, refusal, monkeypatch):
     assert not verify(ws, second, VerifyOptions(released=True)).ok
 
 
+@pytest.mark.parametrize("code", [400, 403])
+def test_a_blob_that_the_registry_will_not_mount_is_uploaded(ws, repo, proxy, code):
+    candidate, refused = pushed(ws, repo), []
+    proxy.on("POST .*mount=", lambda exchange: refused.append(exchange) or faults.status(code)(exchange))
+    promote(ws, candidate, PromoteOptions(to=f"{repo}-released"))
+    assert refused
+    assert verify(ws, f"{repo}-released:gpu", VerifyOptions(deep=True)).ok
+
+
 def test_a_helpers_token_that_expires_during_a_push_is_renewed(ws, repo, proxy, tmp_path, monkeypatch):
     token = tmp_path / "token"
     token.write_text("first")

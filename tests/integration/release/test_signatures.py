@@ -156,7 +156,7 @@ def test_a_key_that_cannot_work_is_refused_at_once(keys, monkeypatch, tmp_path):
 def test_the_arguments_of_keyless_signing(tmp_path, monkeypatch):
     """Keyless needs Sigstore's public services, so a fake records what cosign would have been asked."""
     manual = {name: tool("cosign", name, "--help").stdout for name in ("sign-blob", "verify-blob")}
-    bundle = json.dumps({"verificationMaterial": {"certificate": {}}, "messageSignature": {}})
+    bundle = json.dumps({"verificationMaterial": {"certificate": {}, "tlogEntries": [{}]}, "messageSignature": {}})
     source = f"""import sys
 print(*sys.argv[1:], file=open({str(tmp_path / "calls")!r}, "a"))
 if sys.argv[1] == "sign-blob":
@@ -178,6 +178,12 @@ if sys.argv[1] == "sign-blob":
     assert all(flag.partition("=")[0] + "=" in manual[call[0]] for call in (sign, verify) for flag in call[1:-1])
 
 
+def test_another_tools_keyless_bundle_with_no_log_entry_counts_as_unsigned():
+    bundle = json.dumps({"verificationMaterial": {"certificate": {}}, "dsseEnvelope": {}}).encode()
+    trust = trust_from(Settings(), identity="https://ci.test/job", issuer="https://issuer.test")
+    assert trust.signed_image(b"{}", bundle) is None
+
+
 def test_the_run_that_a_release_was_judged_on_outlives_its_key_and_no_forged_one_joins_it(ws, repo, keys):
     (old_key, old_public), (key, public) = keys
     first = measured.candidate(ws, repo, "one", Signer(old_key))
@@ -193,7 +199,8 @@ KEYLESS = """import json, os, sys
 given = dict(word.partition("=")[::2] for word in sys.argv)
 form = "dsseEnvelope" if sys.argv[1] == "attest-blob" else "messageSignature"
 if sys.argv[1] in ("sign-blob", "attest-blob"):
-    json.dump({"verificationMaterial": {"certificate": os.environ["JOB"]}, form: {}}, open(given["--bundle"], "w"))
+    material = {"certificate": os.environ["JOB"], "tlogEntries": [{}]}
+    json.dump({"verificationMaterial": material, form: {}}, open(given["--bundle"], "w"))
 elif "--certificate-identity" in given:
     if json.load(open(given["--bundle"]))["verificationMaterial"]["certificate"] != given["--certificate-identity"]:
         sys.exit("failed to verify certificate identity")

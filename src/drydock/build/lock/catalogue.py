@@ -1,8 +1,9 @@
 """What the resolver may choose from: for each release, the one wheel that suits the target."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from urllib.parse import urlsplit
 
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
@@ -11,6 +12,7 @@ from drydock.build.indexes.platform import cutoff, wheel_tags
 from drydock.build.indexes.simple import Link
 from drydock.build.indexes.target_indexes import Indexes
 from drydock.build.indexes.uv import OfferedVersion
+from drydock.build.lock.stack import stack_rules
 from drydock.errors import CheckError
 from drydock.project.package import LockedWheel
 from drydock.project.target import Target
@@ -88,6 +90,8 @@ class Catalogue:
     def _listing(self, package: str) -> PackageFiles:
         if package not in self.listings:
             links = self.indexes.serving(package).links(package)
+            if (index := self.target.indexes.get(self.target.index_of(package))) and _redates(index.url):
+                links = [replace(link, uploaded=None) for link in links]
             listing = PackageFiles(has_files=bool(links))
             for link, version, build, ranks in self._wheels(package, links):
                 if ranks:
@@ -105,3 +109,7 @@ class Catalogue:
                 continue
             if name == package:
                 yield link, version, build, [self._tags[tag] for tag in tags if tag in self._tags]
+
+
+def _redates(url: str) -> bool:
+    return urlsplit(url).hostname in stack_rules().redating_hosts

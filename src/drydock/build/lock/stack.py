@@ -30,6 +30,7 @@ Fault = tuple[str, str]
 
 class StackRules(Document):
     cuda_dependencies: list[PackagePattern]
+    redating_hosts: list[str]
     cuda_bindings: list[PackageName]
     deep_gemm_bundled_from: ExactVersion
     vllm_cuda_major: dict[Line, int]

@@ -20,7 +20,8 @@ def ci_login(ws: Workspace, repo: str = "", check: bool = False, exports: str = 
     """Log a CI job in to a registry, with REGISTRY_USERNAME and REGISTRY_PASSWORD.
 
     The login lasts as long as the job, and needs no engine. With no password, REGISTRY_OIDC makes it use the
-    credential helper of ECR or Google. With neither, the runner's own logins apply.
+    credential helper of ECR or Google, as REGISTRY_AWS_ROLE or with the file REGISTRY_GOOGLE_CREDENTIALS if that is
+    set. With neither a password nor OIDC, the runner's own logins apply.
 
         drydock ci-login --repo ghcr.io/acme/vllm --check
     """

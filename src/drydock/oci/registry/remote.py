@@ -236,8 +236,14 @@ class Remote:
     def _start_upload(self, query: dict[str, str]) -> httpx2.URL | None:
         """Where to send the blob, or None if it was mounted."""
         url = self._http.url("blobs/uploads/")
-        with self._http.request("POST", url.copy_merge_params(query), (201, 202), content=b"") as response:
-            response.read()
+        try:
+            with self._http.request("POST", url.copy_merge_params(query), (201, 202), content=b"") as response:
+                response.read()
+        except RefusedError:
+            if not query:
+                raise
+            # A registry that won't mount should begin an upload instead, but some refuse.
+            return self._start_upload({})
         return None if response.status_code == 201 else response.url.join(response.headers.get("Location", ""))
 
     def _digest_of(self, name: str) -> str | None:

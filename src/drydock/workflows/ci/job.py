@@ -16,7 +16,7 @@ from drydock.oci.registry.job_credentials import write_job_config
 from drydock.oci.registry.known import known_registry
 from drydock.project.workspace import Workspace
 from drydock.settings import Settings
-from drydock.util import process
+from drydock.workflows.ci import oidc
 
 
 def log_in(settings: Settings, repo: str, exports: Path | None = None) -> Path | None:
@@ -24,21 +24,23 @@ def log_in(settings: Settings, repo: str, exports: Path | None = None) -> Path |
     repository, auth, helper = chosen_repository(settings, repo), "", ""
     if password := os.environ.get("REGISTRY_PASSWORD"):
         auth = base64.b64encode(f"{_variable('REGISTRY_USERNAME')}:{password}".encode()).decode()
-    elif os.environ.get("REGISTRY_OIDC") and (helper := known_registry(repository).credential_helper):
-        # A helper turns the job's cloud identity into a password, and into a new one when that expires.
-        process.require(f"docker-credential-{helper}", "Logging in through OIDC needs it. Install it on this runner.")
-    else:
+    elif not (os.environ.get("REGISTRY_OIDC") and (helper := known_registry(repository).credential_helper)):
         return None
     # The runner empties this folder when the job ends.
     folder = Path(tempfile.mkdtemp(prefix="registry-", dir=exports.parent if exports else _variable("RUNNER_TEMP")))
-    variables = write_job_config(folder, repository.host, auth=auth, helper=helper)
+    # A helper turns a cloud identity into a password, and into a new one when that expires.
+    variables = write_job_config(folder, repository.host, auth=auth, helper=helper and oidc.helper_in(folder, helper))
     if helper:
+        variables["PATH"] = f"{folder}:{os.environ['PATH']}"
         variables["AWS_ECR_CACHE_DIR"] = str(folder)  # Or ecr-login would leave its password in the runner's home.
     if exports:
         with exports.open("a", encoding="utf-8") as file:
             file.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     else:
-        _append("GITHUB_ENV", variables)
+        _append("GITHUB_ENV", {name: value for name, value in variables.items() if name != "PATH"})
+        if helper:
+            with Path(_variable("GITHUB_PATH")).open("a", encoding="utf-8") as file:
+                file.write(f"{folder}\n")
     os.environ.update(variables)
     return Path(variables["REGISTRY_AUTH_FILE"])
 

@@ -83,15 +83,15 @@ def test_a_tag_releases_and_a_later_run_reuses_its_wheel(new_run, repo, tiny):
 
 
 @pytest.mark.parametrize("password", ["wrong", ""])
-def test_credentials_that_cannot_push_stop_the_run_at_its_first_job(drydock, repo, tmp_path, password):
+def test_credentials_that_cannot_push_stop_the_run_before_any_build(drydock, repo, tmp_path, password):
     drydock.write("images/tiny/target.toml", TARGET)
     repos.commit(drydock.folder, {})
     variables = {"DRYDOCK_REQUIREMENT": "vllm-drydock", "DRYDOCK_REPO": repo}
     env = {"DOCKER_CONFIG": tmp_path / "nothing"}
-    (job,) = (
+    _, job = (
         Run(drydock.folder, tmp_path, variables=variables, secrets={"REGISTRY_PASSWORD": password}, env=env)
         .start()
         .jobs
     )
-    assert (job.name, job.result) == ("plan", "failure")
+    assert (job.name, job.result) == ("access", "failure")
     assert f"{repo} refused" in job.log

@@ -90,6 +90,19 @@ def test_an_unreachable_vendor_points_to_the_target_that_needs_none(site, monkey
     assert not Project(files.shipped()).target("cuda129-h100").indexes
 
 
+@pytest.mark.slow
+def test_a_wheel_that_pytorchs_index_has_uploaded_again_is_not_too_new(site, monkeypatch):
+    monkeypatch.setenv(index_variable("torch"), (vendor := site.serve(Index())).url)
+    site.publish("vllm", "1.0", "torch==2")
+    site.publish("torch", "2", on=vendor, uploaded="2026-11-01")
+    target = '[pins]\nvllm = "1.0"\n[indexes.torch]\nurl = "https://{}/whl/cpu"\npackages = ["torch"]'
+    site.write(target.format("wheels.test"))
+    with pytest.raises(CheckError, match="2026-11-01"):
+        site.lock()
+    site.write(target.format("download.pytorch.org"))
+    assert site.lock().undated_indexes == ["torch"]
+
+
 @pytest.fixture
 def vendor(site):
     made = site.serve(Index(upload_times=False, hashes=False, credentials=("ci", PASSWORD)))

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -168,6 +170,7 @@ def job(tmp_path, monkeypatch):
     repos.write(tmp_path / "docker", {"config.json": json.dumps(docker), "contexts/meta": ""})
     repos.write(tmp_path, {"auth.json": json.dumps({"auths": {"other.test": {"auth": "YTpi"}}})})
     variables = {"RUNNER_TEMP": tmp_path, "GITHUB_ENV": tmp_path / "env", "REGISTRY_USERNAME": "ci"}
+    variables |= {"GITHUB_PATH": tmp_path / "path", "PATH": os.environ["PATH"]}
     variables |= {"DOCKER_CONFIG": tmp_path / "docker", "REGISTRY_AUTH_FILE": tmp_path / "auth.json"}
     for name, value in (
         variables | {"REGISTRY_PASSWORD": "", "AWS_ECR_CACHE_DIR": "", "XDG_CONFIG_HOME": tmp_path}
@@ -189,7 +192,14 @@ def test_a_jobs_credentials_are_private_and_hide_none_of_the_runners(ws, job, mo
 
 
 @pytest.mark.parametrize(
-    ("host", "helper"), [("1.dkr.ecr.eu-west-1.amazonaws.com", "ecr-login"), ("us-docker.pkg.dev", "gcloud")]
+    ("host", "helper"),
+    [
+        ("1.dkr.ecr.eu-west-1.amazonaws.com", "ecr-login"),
+        ("1.dkr.ecr-fips.us-east-1.amazonaws.com", "ecr-login"),
+        ("1.dkr.ecr.cn-north-1.amazonaws.com.cn", "ecr-login"),
+        ("1.dkr-ecr.eu-west-1.on.aws", "ecr-login"),
+        ("us-docker.pkg.dev", "gcloud"),
+    ],
 )
 def test_oidc_uses_the_clouds_credential_helper(ws, job, monkeypatch, host, helper):
     monkeypatch.setenv("REGISTRY_OIDC", "a role")
@@ -199,6 +209,50 @@ def test_oidc_uses_the_clouds_credential_helper(ws, job, monkeypatch, host, help
         log_in(ws.settings, f"{host}/vllm")
     program(job / "bin", f"docker-credential-{helper}", "")
     assert json.loads(log_in(ws.settings, f"{host}/vllm").read_text())["credHelpers"][host] == helper
+
+
+HELPER = """import json, os
+token = os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE")
+seen = [os.getenv(name) for name in ("AWS_ROLE_ARN", "AWS_ACCESS_KEY_ID", "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE")]
+print(json.dumps({"Username": "u", "Secret": json.dumps([*seen, token and open(token).read()])}))
+"""
+
+
+@pytest.mark.slow
+def test_only_the_registrys_helper_gets_its_identity_and_a_fresh_token_each_time(ws, job, monkeypatch):
+    asked = []
+
+    class Tokens(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append((self.path, self.headers["Authorization"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"value": f"token {len(asked)}"}).encode())
+
+    ecr, google = Repository("1.dkr.ecr.eu-west-1.amazonaws.com", "vllm"), Repository("us-docker.pkg.dev", "a/vllm")
+    for helper in ("ecr-login", "gcloud"):
+        program(job / "bin", f"docker-credential-{helper}", HELPER)
+    with HTTPServer(("127.0.0.1", 0), Tokens) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        variables = {"REGISTRY_OIDC": "1", "REGISTRY_AWS_ROLE": "role", "REGISTRY_GOOGLE_CREDENTIALS": "/key"}
+        variables |= {"ACTIONS_ID_TOKEN_REQUEST_URL": f"http://127.0.0.1:{server.server_port}/?api=2"}
+        variables |= {"ACTIONS_ID_TOKEN_REQUEST_TOKEN": "job", "AWS_ACCESS_KEY_ID": "the cluster's"}
+        for name, value in (variables | {"PATH": str(job / "bin")}).items():
+            monkeypatch.setenv(name, value)
+        for repository in (ecr, google):
+            log_in(ws.settings, str(repository))
+        seen = [json.loads(find_credentials(each).secret) for each in (ecr, ecr, google)]
+        server.shutdown()
+    assert seen[:2] == [["role", None, None, "token 1"], ["role", None, None, "token 2"]]
+    assert seen[2] == [None, "the cluster's", "/key", None]
+    assert set(asked) == {("/?api=2&audience=sts.amazonaws.com", "Bearer job")}
+    assert read_commands(job / "env").keys() == {"REGISTRY_AUTH_FILE", "DOCKER_CONFIG", "AWS_ECR_CACHE_DIR"}
+    assert len((job / "path").read_text().splitlines()) == 2
+
+
+def test_the_job_whose_output_is_json_is_given_no_secret():
+    jobs = load("release.yml")["jobs"]
+    assert ("secrets." in json.dumps(jobs["plan"]), "access" in jobs["target"]["needs"]) == (False, True)
 
 
 def test_a_missing_scanner_stops_the_plan(ws, project, monkeypatch):

@@ -41,6 +41,11 @@ def test_only_compile_caches_are_listed(shipped, tmp_path):
     assert listed == {GRAPH: "torch.compile", "vllm/modelinfos/llama.json": "model inspection"}
 
 
+def test_flashinfers_fp8_kernels_are_written_where_they_are_collected(shipped, tmp_path):
+    kernel = f"{compile_caches().variables['TRTLLM_DG_CACHE_DIR']}/cache/gemm_fp8/nvcc_kernel.cubin"
+    assert check(shipped, write(tmp_path / "live", {kernel: "x"})).found.cache_files == {kernel: "FlashInfer"}
+
+
 def test_smoke_tells_a_hit_from_a_miss_and_from_a_start_without_them(shipped, tmp_path):
     live = tmp_path / "live"
     assert check(shipped, live)[:2] == ("warn", "The server started without the image's compile caches.")
