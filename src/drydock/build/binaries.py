@@ -24,7 +24,8 @@ from drydock.project.target import Target
 from drydock.project.workspace import Workspace
 from drydock.util import disk
 
-_OF_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid)\.so.*")
+_NOT_IN_IMAGES = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid|X11)\.so.*")
+"""The node's driver, and what only Python's Tk needs."""
 _EXTENSION = re.compile(r"\.(cpython-[^/]+|abi3)\.so$")
 
 
@@ -68,7 +69,7 @@ def _faults(binaries: Mapping[str, Binary], machine: str) -> dict[str, str]:
     offered = _providers(binaries, machine)
     faults = {}
     for path, binary in binaries.items():
-        lacking = [name for name in binary.needed if name not in offered and not _OF_THE_DRIVER.fullmatch(name)]
+        lacking = [name for name in binary.needed if name not in offered and not _NOT_IN_IMAGES.fullmatch(name)]
         if binary.machine != machine:
             faults[path] = f"is for {binary.machine}"
         elif lacking:

@@ -53,7 +53,7 @@ def python(image, *words):
 
 def test_its_python_runs_torch_and_loads_vllms_kernels(built):
     code = "import os, torch, vllm._C; print(os.uname().machine, (torch.ones(3, 3) @ torch.ones(3)).sum().item())"
-    assert python(built["image"], "-c", code).stdout.splitlines()[-1] == "aarch64 27.0"
+    assert python(built["image"], "-c", code).stdout.splitlines()[-1] == "aarch64 9.0"
 
 
 def test_the_bytecode_is_what_its_own_python_would_write(built):
