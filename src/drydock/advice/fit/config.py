@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drydock.advice.fit.knowledge import ModelType, knowledge
+from drydock.advice.fit.knowledge import ModelType, is_since, knowledge
 from drydock.errors import InputError
 
 MAX_LAYERS = 4096
@@ -36,10 +36,11 @@ _LENGTHS = (
 
 
 class Config:
-    def __init__(self, data: object, overrides: dict[str, Any] | None = None) -> None:
+    def __init__(self, data: object, overrides: dict[str, Any] | None = None, version: str | None = None) -> None:
         if not isinstance(data, dict):
             raise InputError("config.json does not hold a JSON object.")
         self.whole = _merged(data, overrides or {})
+        self._yarn_extends = not (version and is_since(knowledge().since.yarn_leaves_context, version))
         levels = [self.whole]
         for key in _NESTS:
             if isinstance(levels[-1].get(key), dict):
@@ -152,7 +153,7 @@ class Config:
     def positions(self, rope: dict[str, Any]) -> int:
         """The context that a rotary embedding covers, or 0 where the config does not say."""
         length = self.number("model_max_length") or min(filter(None, map(self.number, _LENGTHS)), default=0)
-        style, factor = rope.get("rope_type") or rope.get("type"), rope.get("factor")
+        style, factor = _style(rope), rope.get("factor")
         if style in ("su", "longrope", "llama3") or not isinstance(factor, int | float) or not 0 < factor < 1e6:
             return length
         original = rope.get("original_max_position_embeddings")
@@ -162,14 +163,17 @@ class Config:
     def longest(self) -> int:
         """The most that vLLM accepts for --max-model-len, or 0 for no limit."""
         ropes = self.ropes().values() if self.kind.rope_extends_context else []
-        return max((self.positions(rope) for rope in ropes), default=self.positions({}))
+        extending = (rope for rope in ropes if self._yarn_extends or "yarn" not in _style(rope))
+        return max(map(self.positions, extending), default=self.positions({}))
 
     @property
     def default_length(self) -> int:
-        longrope = any(
-            (rope.get("rope_type") or rope.get("type")) in ("su", "longrope") for rope in self.ropes().values()
-        )
+        longrope = any(_style(rope) in ("su", "longrope") for rope in self.ropes().values())
         return (self.number("original_max_position_embeddings") if longrope else 0) or self.longest or 2048
+
+
+def _style(rope: dict[str, Any]) -> str:
+    return str(rope.get("rope_type") or rope.get("type"))
 
 
 def _first(levels: list[dict[str, Any]], *keys: str) -> Any:

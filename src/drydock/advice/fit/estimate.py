@@ -87,13 +87,13 @@ class Estimate:
 
 def estimate(checkpoint: Checkpoint, flags: Flags, device: Device, version: str | None) -> Estimate:
     """With no version, the release that leaves the least room is assumed."""
-    config = Config(checkpoint.config, flags.hf_overrides)
+    config = Config(checkpoint.config, flags.hf_overrides, version)
     dtype = _dtype(config, flags, device)
     size = 4 if dtype == "float32" else 2
     weights = weight_bytes(checkpoint.tensors, config, flags, device, size)
     tokens, sequences = _batch(flags, device, version)
     tp, stages = flags.tensor_parallel_size, flags.pipeline_parallel_size
-    kv_dtype = _kv_cache_dtype(config, flags, version)
+    kv_dtype = _kv_cache_dtype(config, flags, device, version)
     # The layers were built on a CPU, whose backend neither pads heads as a TPU's does nor has latent attention.
     latent = config.latent_rank or config.listed("compress_ratios")
     if device.family == "tpu" or latent or config.text.get("is_encoder_decoder"):
@@ -111,7 +111,8 @@ def estimate(checkpoint: Checkpoint, flags: Flags, device: Device, version: str 
         sampler = sequences * config.number("vocab_size") * release.sampler_bytes + tokens * hidden * size
         outside = release.outside_torch_parallel_gib if tp > 1 else release.outside_torch_gib
         graphs = release.graphs_gib if device.family == "cuda" and not flags.enforce_eager else 0
-        cache = KvCache(layers, tokens * release.batches_in_flight, ceil(config.layers / stages) / config.layers)
+        share = ceil(config.layers / stages) / config.layers
+        cache = KvCache(layers, tokens * release.batches_in_flight, share, release.states_per_request)
         if device.family == "tpu" or flags.disable_hybrid_kv_cache_manager:
             cache = cache.without_windows()
         activations = max(forward, sampler if config.kind.kv_cache else 0)
@@ -132,7 +133,7 @@ def estimate(checkpoint: Checkpoint, flags: Flags, device: Device, version: str 
             version=version,
         )
 
-    return min(map(under, knowledge().releases(version)), key=lambda found: found.available)
+    return min(map(under, reversed(knowledge().releases(version))), key=lambda found: found.available)
 
 
 def _dtype(config: Config, flags: Flags, device: Device) -> str:
@@ -144,9 +145,11 @@ def _dtype(config: Config, flags: Flags, device: Device) -> str:
     return config.dtype if config.dtype in usable else (*usable, "float32")[0]
 
 
-def _kv_cache_dtype(config: Config, flags: Flags, version: str | None) -> str:
-    if flags.kv_cache_dtype == "auto" and is_since(knowledge().since.declared_kv_cache, version):
-        return config.declared_kv_cache or "auto"
+def _kv_cache_dtype(config: Config, flags: Flags, device: Device, version: str | None) -> str:
+    since = knowledge().since
+    if flags.kv_cache_dtype == "auto" and is_since(since.declared_kv_cache, version):
+        own = version and is_since(since.own_fp8_cache, version) and device.architecture in config.kind.fp8_cache_on
+        return config.declared_kv_cache or ("fp8" if own else "auto")
     return flags.kv_cache_dtype
 
 

@@ -19,6 +19,7 @@ class Release(Model):
     graphs_gib: float = 0
     utilization: float = 0.9
     batches_in_flight: int = 1
+    states_per_request: int = 1
 
 
 class Since(Model):
@@ -27,6 +28,8 @@ class Since(Model):
     declared_kv_cache: ExactVersion
     refuses_few_state_blocks: ExactVersion
     largest_batch: ExactVersion
+    yarn_leaves_context: ExactVersion
+    own_fp8_cache: ExactVersion
 
 
 class ModelType(Model):
@@ -35,6 +38,8 @@ class ModelType(Model):
     """The classes that imply this type in a config that names none."""
     attentions_per_layer: int = 1
     float16: bool = True
+    fp8_cache_on: list[str] = []
+    """The architectures on which its `auto` cache is FP8."""
     kv_cache: bool = True
     latent: bool = False
     """vLLM caches the latent vector. In other models with a `kv_lora_rank`, it caches whole keys and values."""

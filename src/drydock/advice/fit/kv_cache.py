@@ -1,5 +1,6 @@
 """What one request needs of the KV cache, after vLLM's `kv_cache_interface` and `kv_cache_utils`."""
 
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from drydock.errors import InputError
 from drydock.probes.shared.messages import LayerCache
 
 BLOCK = 16
+_LOOPS = re.compile(r"loops$|^loop_num$|ut_steps$")
 
 Kind = Literal["full", "window", "state", "hybrid", "none"]
 _KINDS: dict[str, Kind] = {
@@ -36,9 +38,9 @@ class CacheLayer:
     state_bytes: int = 0
     """A recurrent layer's state for one sequence."""
 
-    def needs(self, tokens: int, in_flight: int, block: int, state_page: int) -> int:
+    def needs(self, tokens: int, in_flight: int, block: int, states: int) -> int:
         if self.state_bytes:
-            return state_page
+            return states
         if self.window:
             # The tokens being computed are held as well, and a window may start inside a block.
             return (ceil(min(self.window - 1 + in_flight, tokens) / block) + 1) * block * self.token_bytes
@@ -51,6 +53,7 @@ class KvCache:
     in_flight: int
     share: float = 1
     """The part of the layers on the fullest stage of a pipeline."""
+    states_per_request: int = 1
 
     def token_bytes(self, *, past_window: bool = False) -> int:
         layers = [(layer, count) for layer, count in self.layers.items() if not (past_window and layer.window)]
@@ -76,7 +79,8 @@ class KvCache:
         kinds = {(layer.window, bool(layer.request_bytes), bool(layer.state_bytes)) for layer in self.layers}
         group = 1 if len(kinds) == 1 else self._group
         padded = ((layer, ceil(count / group) * group) for layer, count in self.layers.items())
-        total = sum(layer.needs(tokens, self.in_flight, *self._pages) * count for layer, count in padded)
+        block, states = self._pages[0], self._pages[1] * self.states_per_request
+        total = sum(layer.needs(tokens, self.in_flight, block, states) * count for layer, count in padded)
         return round(total * self.share)
 
     def state_blocks(self, available: float) -> int | None:
@@ -125,7 +129,8 @@ def cache_layers(
     bound = bool(unfamiliar(config))
     if bound:
         # A looped model keeps a cache for each pass through its layers.
-        kinds *= min(config.number("total_ut_steps", "num_loops", "loop_num", default=1), MAX_LAYERS)
+        loops = [key for key, value in config.text.items() if _LOOPS.search(key) and type(value) is int and value > 0]
+        kinds *= min(config.number(*loops, default=1), MAX_LAYERS)
     else:
         # The last layers of some models read an earlier layer's cache.
         kinds = kinds[: max(len(kinds) - config.number("num_kv_shared_layers"), 0)]

@@ -35,18 +35,24 @@ def _cache(config: Any) -> list[LayerCache] | None:
     try:
         layers = config.compilation_config.static_forward_context.values()
         own = (layer for layer in layers if not getattr(layer, "kv_sharing_target_layer_name", None))
-        specs = [layer.get_kv_cache_spec(config) for layer in own if hasattr(layer, "get_kv_cache_spec")]
-        return [_layer_cache(spec) for spec in specs if spec] or None
+        return [found for layer in own if (found := _layer_cache(layer, config))] or None
     except Exception:
         traceback.print_exc()
         return None
 
 
-def _layer_cache(spec: Any) -> LayerCache:
+def _layer_cache(layer: Any, config: Any) -> LayerCache | None:
+    if hasattr(layer, "get_kv_cache_config"):  # In vLLM 0.36, a window is no part of the spec.
+        asked = layer.get_kv_cache_config(config)
+        spec, policy = asked and asked.spec, asked and asked.manager_config.params
+    else:
+        spec = policy = layer.get_kv_cache_spec(config) if hasattr(layer, "get_kv_cache_spec") else None
+    if not spec:
+        return None
     if hasattr(spec, "shapes"):
         state = sum(math.prod(shape) * spec.dtypes[index].itemsize for index, shape in enumerate(spec.shapes))
         return LayerCache(per_token=0, heads=0, window=0, state_bytes=state)
-    window = getattr(spec, "sliding_window", None) or getattr(spec, "attention_chunk_size", None) or 0
+    window = getattr(policy, "sliding_window", None) or getattr(policy, "attention_chunk_size", None) or 0
     values = spec.page_size_bytes // spec.block_size // spec.dtype.itemsize
     return LayerCache(per_token=values, heads=spec.num_kv_heads, window=window, state_bytes=0)
 
