@@ -1,8 +1,10 @@
 """Solves a conda environment for a Linux platform, whatever this host is."""
 
 import asyncio
+import threading
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import rattler
 from rattler import exceptions
@@ -14,6 +16,22 @@ from drydock.util.redaction import public_url
 from drydock.util.retries import TransientError
 
 _READ_FACTOR = 10
+
+
+class PatientLoop(asyncio.SelectorEventLoop):
+    """Closes only once rattler's thread has left it. Python crashes if it exits while that thread awaits the GIL."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._visited = threading.RLock()
+
+    def call_soon_threadsafe(self, *arguments: Any, **options: Any) -> asyncio.Handle:
+        with self._visited:
+            return super().call_soon_threadsafe(*arguments, **options)
+
+    def close(self) -> None:
+        with self._visited:
+            super().close()
 
 
 def solve(
@@ -42,7 +60,8 @@ def solve(
             channel_relations="disabled",
         )
         try:
-            return asyncio.run(solving)
+            with asyncio.Runner(loop_factory=PatientLoop) as runner:
+                return runner.run(solving)
         except exceptions.GatewayError as error:
             channel.size(
                 f"{site.url}noarch/repodata.json"
