@@ -101,7 +101,7 @@ def vendors(base, *faults):
 @pytest.mark.parametrize("seed", range(10))
 def test_an_image_is_never_worse_than_itself_even_with_a_busy_neighbour(compare, sound, tmp_path, seed):
     with services.daemon([sys.executable, "-c", NEIGHBOUR], tmp_path / "log") if seed % 2 else nullcontext():
-        found = compare(sound, sound, "--seed", str(seed))
+        found = compare(sound, sound, "--seed", str(seed), *["--concurrency", "2"] * bool(seed))
     assert found["verdict"] != "worse"
     # A busy host may leave speed in doubt, and nothing else.
     assert {each["name"] for each in found["figures"] if each["status"] != "pass"} <= SPEED

@@ -25,7 +25,7 @@ class PatientLoop(asyncio.SelectorEventLoop):
         super().__init__()
         self._visited = threading.RLock()
 
-    def call_soon_threadsafe(self, *arguments: Any, **options: Any) -> asyncio.Handle:
+    def call_soon_threadsafe(self, *arguments: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
         with self._visited:
             return super().call_soon_threadsafe(*arguments, **options)
 
