@@ -26,7 +26,6 @@ from drydock.util import disk
 
 _NOT_IN_IMAGES = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid|X11)\.so.*")
 """The node's driver, and what only Python's Tk needs."""
-_EXTENSION = re.compile(r"\.(cpython-[^/]+|abi3)\.so$")
 
 
 class Binary(NamedTuple):
@@ -78,21 +77,17 @@ def _faults(binaries: Mapping[str, Binary], machine: str) -> dict[str, str]:
 
 
 def _needed(binaries: Mapping[str, Binary], target: Target) -> set[str]:
-    """What every server loads, and any extension that would be imported in place of the right one."""
+    """What every server loads, and any extension for another processor that Python would try to import."""
     site, machine = re.escape(site_packages(target.python)), MACHINES[target.platform]
     roots = re.compile(rf"{INTERPRETER}[\d.]*|{site}/(vllm(/vllm_flash_attn)?/[^/]+|torch/_C\.[^/]+)\.so")
     waiting = [path for path in binaries if roots.fullmatch(path)]
-    ours = {_module(path) for path, binary in binaries.items() if binary.machine == machine}
-    found = {path for path in binaries if _EXTENSION.search(path) and _module(path) not in ours}
+    importable = (".abi3.so", f"-{machine}-linux-gnu.so")
+    found = {path for path, binary in binaries.items() if binary.machine != machine and path.endswith(importable)}
     providers = _providers(binaries, machine)
     while waiting:
         found.add(path := waiting.pop())
         waiting += {providers[name] for name in binaries[path].needed if name in providers} - found
     return found
-
-
-def _module(path: str) -> str:
-    return _EXTENSION.sub("", path)
 
 
 def _noted(store: Store, digest: str) -> dict[str, Binary | None]:

@@ -22,6 +22,8 @@ class Device(Model):
     memory_source: Literal["llm-d", "torch", "xla", "own"] = "own"
     unified_memory: bool = False
     """It is the host's memory too."""
+    per_node: int = 8
+    """The most that a usual node has."""
     platform: Platform | None = None
     """Set where the device comes with its own processor. A card fits either."""
     product: str

@@ -82,6 +82,7 @@ def load_settings(
         modalities=sorted(modalities),
         adapters=list(serving.adapters()),
         adapters_at_once=int(str(serve.get("max-loras") or 1)),
+        on_cpu=family == "cpu",
         shared=not family,
     )
 

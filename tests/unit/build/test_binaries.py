@@ -52,7 +52,7 @@ def test_the_driver_a_soname_and_a_gpus_code_raise_no_alarm(check, library):
         (KERNELS, [], OTHER, "_C.abi3.so is for "),
         (TORCH, [], OTHER, "_C.abi3.so needs libtorch.so.2"),
         (TORCH, ["libcudart.so.13"], 0, "libtorch.so.2.1 needs libcudart.so.13"),
-        (f"{SITE}/fast/core.cpython-312-any-linux-gnu.so", [], OTHER, "core.cpython-312-any-linux-gnu.so is for "),
+        (f"{SITE}/fast/core.abi3.so", [], OTHER, "core.abi3.so is for "),
         ("/opt/python/bin/python3.12", [], 3, "python3.12 is for the ELF machine 3"),
         (f"{SITE}/torch/.wh.lib", [], 0, "_C.abi3.so needs libtorch.so.2"),
     ],
@@ -63,6 +63,6 @@ def test_what_a_server_loads_must_suit_the_processor_and_be_there(check, library
 
 
 def test_a_plug_in_and_the_spare_build_of_an_extension_only_warn(check, library):
-    spare, own = (f"{SITE}/x/core.cpython-312-{name}-linux-gnu.so" for name in ("spare", "own"))
-    said = check({PLUG_IN: library("p", "libmpi.so.40"), spare: library("x", machine=OTHER), own: library("x")})
+    spare = f"{SITE}/x/core.cpython-312-other-linux-gnu.so"
+    said = check({PLUG_IN: library("p", "libmpi.so.40"), spare: library("x", machine=OTHER)})
     assert (f"{PLUG_IN} needs libmpi.so.40" in said, f"{spare} is for" in said) == (True, True)

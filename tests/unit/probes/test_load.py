@@ -74,10 +74,19 @@ def test_a_fault_fails_the_check_of_its_condition(fault, name, more):
     assert having(loaded(fault, [name], **more)[0], "fail") == [name]
 
 
-@pytest.mark.parametrize(("fault", "named"), [("base-beside-adapters", True), ("bad-with-two-adapters", False)])
+@pytest.mark.parametrize(
+    ("fault", "on_cpu", "named"),
+    [
+        ("base-beside-adapters", True, True),
+        ("base-beside-adapters", False, False),
+        ("bad-with-two-adapters", True, False),
+    ],
+)
 @pytest.mark.slow
-def test_a_base_model_that_gets_an_adapter_is_told_to_leave_a_slot_empty(fault, named):
-    check = loaded(fault, ["mixed-adapters"], adapters=["a", "b"], adapters_at_once=2)[0]["mixed-adapters"]
+def test_a_base_model_that_gets_an_adapter_is_told_to_leave_a_slot_empty(fault, on_cpu, named):
+    check = loaded(fault, ["mixed-adapters"], adapters=["a", "b"], adapters_at_once=2, on_cpu=on_cpu)[0][
+        "mixed-adapters"
+    ]
     assert (check.status, "max-loras to 3" in check.fix) == ("fail", named)
 
 

@@ -46,6 +46,7 @@ class Fit:
             "unknowns": self.unknowns,
             "gpu": found.device.name,
             "gpus": found.flags.devices,
+            "nodes": found.nodes,
             "dtype": found.dtype,
             "kv_cache_dtype": found.kv_cache_dtype,
             "gpu_memory_utilization": found.utilization,

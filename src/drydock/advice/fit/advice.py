@@ -8,7 +8,6 @@ from drydock.advice.fit.problems import KV_TOLERANCE, Problem, find_problems, fl
 
 FlagChange = dict[str, int | float | str]
 
-_GPUS_A_NODE = 8
 _STAGES = (2, 3, 4, 8)
 _SHORTEST_USEFUL = 1024
 _HIGHEST_UTILIZATION = 0.95
@@ -24,8 +23,10 @@ def suggestions(found: Estimate, again: Callable[[Flags], Estimate]) -> list[str
         return again(_with(found.flags, change))
 
     def completed(change: FlagChange) -> FlagChange:
-        """With fewer sequences too, where only the blocks for recurrent state would then be short."""
+        """With the nodes that it takes, and fewer sequences where the blocks for recurrent state would be short."""
         changed = attempt(change)
+        if changed.nodes > max(found.nodes, changed.flags.nnodes):
+            change = change | {"nnodes": changed.nodes}
         return change | _corrections(changed, {problem.id for problem in find_problems(changed)} & {"state"})
 
     def works(change: FlagChange) -> bool:
@@ -79,7 +80,7 @@ def _economies(found: Estimate) -> Iterator[FlagChange]:
 
 
 def _layouts(found: Estimate) -> Iterator[FlagChange]:
-    degrees = _degrees(found, max(_GPUS_A_NODE, found.flags.tensor_parallel_size))
+    degrees = _degrees(found, max(found.device.per_node, found.flags.tensor_parallel_size))
     for tp in degrees:
         if tp > found.flags.tensor_parallel_size:
             yield {"tensor_parallel_size": tp}

@@ -54,6 +54,13 @@ class Estimate:
         return [] if self.checkpoint.reported else unfamiliar(self.config)
 
     @property
+    def nodes(self) -> int:
+        """The fewest that hold the devices in even shares, as vLLM wants them."""
+        devices = self.flags.devices
+        least = min(max(self.flags.nnodes, ceil(devices / self.device.per_node)), devices)
+        return next(count for count in range(least, devices + 1) if not devices % count)
+
+    @property
     def budget(self) -> float:
         return self.device.memory_gib * GIB * self.utilization
 

@@ -54,6 +54,7 @@ class Flags(BaseModel):
     tensor_parallel_size: Degree = 1
     pipeline_parallel_size: Degree = 1
     data_parallel_size: Degree = 1
+    nnodes: Degree = 1
     max_model_len: Annotated[int, BeforeValidator(_length), Field(ge=AUTO, lt=2**40)] | None = None
     gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None
     dtype: Dtype = "auto"

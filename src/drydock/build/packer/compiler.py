@@ -52,7 +52,8 @@ class Compiler:
 
 @contextmanager
 def compiler_for(ws: Workspace, lock: Lock, runtime: Runtime) -> Iterator[Compiler]:
-    if not (lock.cross_python and sys.platform == "linux" and host_platform() == "linux/amd64"):
+    locked = any((package.name, package.version) == ("python", lock.python) for package in lock.cross_python)
+    if not (locked and sys.platform == "linux" and host_platform() == "linux/amd64"):
         spec = RunSpec(runtime.in_engine(ws), entrypoint=install.INTERPRETER, env=_ENV)
         yield Compiler(ws.engine, runnable(ws, lock.platform, spec))
         return

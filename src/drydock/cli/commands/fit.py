@@ -88,8 +88,9 @@ def _report(figures: dict[str, Any]) -> list[object]:
         ("outside torch", figures["outside_torch_gib"]),
         ("KV cache", figures["kv_cache_gib"]),
     ]
+    nodes = f" in {figures['nodes']} nodes," if figures["nodes"] > 1 else ""
     lines: list[object] = [
-        f"{verdict} on {figures['gpus']} x {figures['gpu']} with a context of {figures['context']:,} tokens.",
+        f"{verdict} on {figures['gpus']} x {figures['gpu']}{nodes} with a context of {figures['context']:,} tokens.",
         "",
         table(("each GPU", "   GiB"), [(label, "     ?" if size is None else f"{size:6.2f}") for label, size in rows]),
         "",

@@ -218,6 +218,7 @@ class LoadSettings(ServerSettings):
     modalities: Sequence[str] = ()
     adapters: Sequence[str] = ()
     adapters_at_once: int = 1
+    on_cpu: bool = False
     shared: bool = False
     """Others use the server, and move its counters too."""
 

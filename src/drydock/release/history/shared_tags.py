@@ -59,12 +59,12 @@ def index_of(found: list[Member]) -> Manifest:
 
 def require_room(history: ReleaseHistory, build: BuildInfo, signer: Signer | None, trust: Trust | None) -> None:
     """Before any tag moves."""
-    remote, known = history.remote, tags.shared_tags(history.remote)
-    if history.channel in known and sharing(remote, history.channel):
+    remote = history.remote
+    if not history.records and history.channel in tags.shared_tags(remote) and sharing(remote, history.channel):
         raise CheckError(f"{remote.repository.tag(history.channel)} is shared by other targets.", "Rename this one.")
     if not (tag := tags.shared(build)):
         return
-    if tag in tags.released_channels(remote) or (tag not in known and remote.resolve(tag)):
+    if tag in tags.released_channels(remote) or (remote.resolve(tag) and tag not in tags.shared_tags(remote)):
         raise CheckError(f"{remote.repository.tag(tag)} is in use for something else.", "Choose another shared_tag.")
     others = [each for each in members(remote, tag) if each.release.channel != history.channel]
     if rival := next((each.release.channel for each in others if each.platform == build.platform), None):

@@ -306,6 +306,13 @@ def test_a_model_type_that_was_never_checked_is_named_unless_vllm_has_spoken():
     assert not any("model type" in line for line in found["unknowns"])
 
 
+def test_a_model_that_is_too_large_for_one_node_is_told_so():
+    found = figures(LLAMA_70B, "t4", max_model_len=4096)
+    assert (found["nodes"], found["suggestions"][-1].split()[-2:]) == (1, ["--nnodes", "2"])
+    assert "--nnodes" not in " ".join(figures(LLAMA_70B)["suggestions"])
+    assert [figures(LLAMA_70B, gpu, tensor_parallel_size=8)["nodes"] for gpu in ("b200", "gb200", "gb10")] == [1, 2, 8]
+
+
 def test_defaults_follow_the_release_and_the_device():
     def batch(gpu, vllm):
         found = fit(LLAMA_8B, gpu, vllm).estimate

@@ -119,7 +119,8 @@ def adapters(bench: Bench) -> Result:
     lacking = "" if counters.adapters >= wanted else f"{counters.adapters} of {wanted} adapters ran in one batch"
     condition = f"With the base model and {len(models) - 1} adapters, {counters.adapters} of them in one batch"
     result = bench.verdict(bench.read_back(answers), condition, lacking)
-    if {body["model"] for _, body in result.requests} == {models[0]} and bench.settings.adapters_at_once < len(models):
+    no_spare_slot = bench.settings.on_cpu and bench.settings.adapters_at_once < len(models)
+    if no_spare_slot and {body["model"] for _, body in result.requests} == {models[0]}:
         cause = "Only the base model's answers differ. On a CPU, vLLM gives it the adapter in the last slot."
         return result._replace(fix=f"{cause} Set max-loras to {len(models)}, so that this slot stays empty.")
     return result
