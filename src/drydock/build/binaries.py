@@ -72,7 +72,7 @@ def _faults(binaries: Mapping[str, Binary], machine: str) -> dict[str, str]:
         if binary.machine != machine:
             faults[path] = f"is for {binary.machine}"
         elif lacking:
-            faults[path] = f"needs {', '.join(lacking)}, which the image has not for {machine}"
+            faults[path] = f"needs {', '.join(lacking)}, which the image lacks"
     return faults
 
 
