@@ -15,7 +15,7 @@ RANK = """
 import os, socket, sys, time
 flags = dict(zip(sys.argv, sys.argv[1:]))
 address = flags["--master-addr"], 29501
-assert "VLLM_HOST_IP" not in os.environ
+assert os.environ["VLLM_HOST_IP"] == socket.gethostbyname(socket.gethostname())
 if "--headless" not in sys.argv:
     peer = socket.create_server(address).accept()[0]
     print("joined by", peer.recv(9).decode())

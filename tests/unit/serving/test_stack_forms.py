@@ -157,6 +157,8 @@ def test_several_nodes_are_a_leader_worker_set_whose_leader_alone_answers():
     common = settings_of(pod.launch.arguments) | {"--master-addr": ["$(LWS_LEADER_ADDRESS)"]}
     assert settings_of(leader["args"]) == common | {"--node-rank": ["0"]}
     assert settings_of(worker["args"]) == common | {"--node-rank": ["$(LWS_WORKER_INDEX)"], "--headless": []}
+    own_address = {"name": "VLLM_HOST_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+    assert (own_address in leader["env"], own_address in worker["env"]) == (True, True)
     assert ("readinessProbe" in leader, "readinessProbe" in worker) == (True, False)
     chosen = [
         service["spec"]["selector"].items() <= templates[r]["metadata"]["labels"].items()

@@ -13,6 +13,7 @@ from drydock.serving.workload import Workload
 
 MAIN = "vllm"
 _NON_ROOT = 2000
+_OWN_ADDRESS = "VLLM_HOST_IP"
 _DISK = "ephemeral-storage"
 _GIB = 1 << 30
 
@@ -49,6 +50,9 @@ def pod_spec(workload: Workload, settings: PodSettings, storage: Storage, image_
     }
     main = container(MAIN, workload.image, workload.entrypoint, {**home, **workload.env})
     main |= {"args": dollars_doubled(workload.command()), "resources": _resources(settings, workload)}
+    if workload.placement.nodes > 1 and _OWN_ADDRESS not in workload.env:
+        # vLLM guesses it from the route to the internet. With no such route, the ranks wait for each other for ever.
+        main["env"].append({"name": _OWN_ADDRESS, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
     if storage.disk and _DISK not in settings.requests | settings.limits:
         # Without it, the scheduler may choose a node that then evicts the pod. The spare GiB is for logs and caches.
         main["resources"].setdefault("requests", {})[_DISK] = f"{math.ceil(storage.disk * 1.1 / _GIB) + 1}Gi"
