@@ -12,7 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+import zstandard
 from packaging.utils import canonicalize_name
+
+from drydock.oci.tar import TarWriter
 
 OLD = "2026-01-01T00:00:00Z"
 
@@ -173,7 +176,7 @@ def _anchor(entry):
 
 @dataclass
 class Channel(Server):
-    """A conda channel whose packages solve and download, but hold nothing. DRYDOCK_CONDA_CHANNEL=channel.url."""
+    """A conda channel whose packages solve and download, and hold only `files`. DRYDOCK_CONDA_CHANNEL=channel.url."""
 
     records: dict = field(default_factory=dict)
 
@@ -181,9 +184,10 @@ class Channel(Server):
     def url(self):
         return f"{self.origin}/channel"
 
-    def add(self, name, version, build="0", depends=(), subdir="linux-64", timestamp=1_700_000_000_000):
+    def add(self, name, version, build="0", depends=(), subdir="linux-64", timestamp=1_700_000_000_000, files=None):
         filename = f"{name}-{version}-{build}.conda"
-        data = self.content[f"/channel/{subdir}/{filename}"] = f"{subdir}/{filename}".encode()
+        data = _conda_archive(files) if files else f"{subdir}/{filename}".encode()
+        self.content[f"/channel/{subdir}/{filename}"] = data
         record = {"name": name, "version": version, "build": build, "build_number": 0, "depends": list(depends)}
         record |= {"subdir": subdir, "timestamp": timestamp, "size": len(data)}
         self.records.setdefault(subdir, {})[filename] = record | {"sha256": hashlib.sha256(data).hexdigest()}
@@ -206,6 +210,17 @@ class Channel(Server):
             page = {"info": {"subdir": found[1]}, "packages": {}, "packages.conda": self.records.get(found[1], {})}
             return json.dumps(page).encode(), "application/json"
         return super().answer(path)
+
+
+def _conda_archive(files):
+    tar, archive = io.BytesIO(), io.BytesIO()
+    writer = TarWriter(tar)
+    for path, text in files.items():
+        writer.add(path, text.encode())
+    writer.close()
+    with zipfile.ZipFile(archive, "w") as outer:
+        outer.writestr("pkg-files.tar.zst", zstandard.compress(tar.getvalue()))
+    return archive.getvalue()
 
 
 class _Http(ThreadingHTTPServer):

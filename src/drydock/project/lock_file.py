@@ -5,7 +5,7 @@ from typing import Annotated
 
 from drydock.hardware.platforms import Platform
 from drydock.project.package import DEFAULT_INDEX as DEFAULT_INDEX
-from drydock.project.package import ExactVersion
+from drydock.project.package import ExactVersion, FromConda
 from drydock.project.package import LockedConda as LockedConda
 from drydock.project.package import LockedWheel as LockedWheel
 from drydock.project.package import Prefix as Prefix
@@ -42,6 +42,7 @@ class Lock(RecordDocument):
     toolchain: list[LockedConda]
     wheels: list[LockedWheel]
     sources: list[LockedSource] = []
+    from_conda: list[FromConda] = added([])
     cross_python: list[LockedConda] = added([])
     """For an arm64 image, the same Python for x86-64. It writes the bytecode on such a host, and is in no layer."""
     ptx: dict[Line, MinorVersion] | None = added(None)
@@ -53,5 +54,5 @@ class Lock(RecordDocument):
 
     def versions(self) -> dict[str, str]:
         """Every Python package of the image."""
-        wheels = {wheel.name: wheel.version for wheel in self.wheels}
-        return wheels | {source.name: source.version for source in self.sources}
+        packages: list[FromConda | LockedWheel | LockedSource] = [*self.from_conda, *self.wheels, *self.sources]
+        return {package.name: package.version for package in packages}

@@ -59,6 +59,14 @@ class LockedWheel(Record):
         return canonicalize_version("".join(self.filename.split("-")[1:2])) == canonicalize_version(self.version)
 
 
+class FromConda(Record):
+    """A Python package that one of the toolchain's conda packages installs."""
+
+    name: PackageName
+    version: ExactVersion
+    requires: list[RequirementText]
+
+
 class LockedConda(Record):
     prefix: Prefix
     name: FileName

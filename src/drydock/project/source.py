@@ -18,6 +18,7 @@ from drydock.schema import (
     Record,
     RecordDocument,
     Sha256,
+    added,
     matching,
 )
 from drydock.util.redaction import holds_credentials
@@ -141,6 +142,8 @@ class LockedSource(Record):
     binaries_from: LockedWheel | None = None
     build_wheels: list[LockedWheel] = []
     build_tools: list[LockedConda] = []
+    conda_torch: ExactVersion | None = added(None)
+    """The torch that it is built against, where that is in the runtime stage."""
 
     @property
     def commit(self) -> str | None:
@@ -148,8 +151,12 @@ class LockedSource(Record):
 
     @property
     def torch(self) -> LockedWheel | None:
-        """The torch that it is built against, if it is built against one."""
+        """The wheel of torch that it is built against, if there is one."""
         return next((wheel for wheel in self.build_wheels if wheel.name == "torch"), None)
+
+    @property
+    def torch_version(self) -> str | None:
+        return self.torch.version if self.torch else self.conda_torch
 
     @property
     def upstream_version(self) -> str:

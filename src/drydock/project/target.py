@@ -38,6 +38,7 @@ MinorVersion = Annotated[str, Quoted, matching(r"\d+\.\d+", "a version such as '
 ImageName = Annotated[str, matching(r"[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]-]*", "an image reference")]
 OsPackage = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_+.-]+(=[A-Za-z0-9+.:~-]+)?", "an OS package's name")]
 Architecture = Annotated[str, Quoted, matching(r"[a-z0-9][a-z0-9._-]*", "an architecture such as '8.0'")]
+CondaPackage = Annotated[str, matching(r"[a-z0-9][\w.-]*( [\w.*]+)?", "a name and a build, such as 'pytorch cpu*'")]
 PackageManagerName = Literal["apt", "dnf", "microdnf"]
 
 
@@ -88,6 +89,14 @@ class Override(Model):
 
     version: ExactVersion | None = None
     reason: Annotated[Line, Field(min_length=1)]
+    conda: CondaPackage | None = added(None)
+    """The conda-forge package to take in place of a wheel, and optionally a pattern for its build."""
+
+    @model_validator(mode="after")
+    def _conda_has_a_version(self) -> Self:
+        if self.conda and not self.version:
+            raise ValueError("a package from conda-forge needs a version")
+        return self
 
 
 class Index(Model):
@@ -195,6 +204,8 @@ class Target(Public, Document):
         for name in self.overrides.keys() & self.pins.keys():
             if self.overrides[name].version != self.pins[name].version:
                 raise ValueError(f"overrides.{name}: [pins] gives it another version. Keep one of the two")
+        for name in self.conda_specs.keys() & {self.vllm_package, *self.sources}:
+            raise ValueError(f"overrides.{name}.conda: vLLM, and whatever has a source, can't come from conda-forge")
         return self
 
     @model_validator(mode="after")
@@ -224,6 +235,12 @@ class Target(Public, Document):
     @property
     def family(self) -> Traits:
         return families()[self.accelerator]
+
+    @property
+    def conda_specs(self) -> dict[str, str]:
+        """The Python packages that come from conda-forge, each with what to ask conda for."""
+        asked = ((name, it.version, *it.conda.partition(" ")) for name, it in self.overrides.items() if it.conda)
+        return {name: f"{conda} =={version} {build or '*'}" for name, version, conda, _, build in sorted(asked)}
 
     @property
     def deep_gemm_package(self) -> str | None:

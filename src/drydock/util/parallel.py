@@ -1,5 +1,6 @@
 """Several things at once: files that move under one progress bar, and jobs that wait on another host."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,11 @@ Move = Callable[[str, int, Position], None]
 
 class _StoppedError(Exception):
     pass
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def move_all(sizes: Mapping[str, int], move: Move, report: Reporter, title: str, streams: int = STREAMS) -> None:

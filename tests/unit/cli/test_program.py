@@ -116,5 +116,5 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines():
 
 def test_init_copies_a_targets_patches_so_that_its_lock_is_current(drydock):
     written = drydock.json("init", "--target", "cpu-source")["written"]
-    assert "images/cpu-source/patches/torch-without-cuda.patch" in written
+    assert "images/cpu-source/patches/protoc-apart.patch" in written
     drydock("lock", "--target", "cpu-source", "--check")

@@ -1,6 +1,7 @@
 """Solves a conda environment for a Linux platform, whatever this host is."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Sequence
 from datetime import datetime
@@ -73,7 +74,23 @@ def solve(
     except exceptions.InvalidMatchSpecError as error:
         raise InputError(f"One of {', '.join(specs)} is not a conda requirement: {error}.") from None
     except exceptions.SolverError as error:
-        fix = "Check the target's python, cuda.version and as_of."
+        fix = "Check the target's python, cuda.version, overrides and as_of."
         raise CheckError(
             f"{public_url(site.url)} can't supply {', '.join(specs)} for {subdir}:\n{error}".strip(), fix
         ) from None
+
+
+def without_python_packages(
+    records: Sequence[rattler.RepoDataRecord], specs: Sequence[str]
+) -> list[rattler.RepoDataRecord]:
+    """Keeps what `specs` name, and the libraries that those need."""
+    needs = {record.name.normalized: [_name(spec) for spec in record.depends] for record in records}
+    libraries = {name for name, needed in needs.items() if "python" not in needed}
+    kept = [_name(spec) for spec in specs]
+    for name in kept:
+        kept += libraries.intersection(needs[name]).difference(kept)
+    return [record for record in records if record.name.normalized in kept]
+
+
+def _name(spec: str) -> str:
+    return re.split(r"[\s<>=!~\[]", spec)[0]

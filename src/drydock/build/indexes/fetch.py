@@ -1,6 +1,7 @@
 """Brings locked files into the cache. What is there already needs no network."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from packaging.utils import InvalidSdistFilename, parse_sdist_filename
@@ -54,6 +55,18 @@ def fetch_toolchain(ws: Workspace, packages: Sequence[LockedConda]) -> None:
 
     with conda_channel(ws) as channel:
         _fetch_all(ws, missing, fetch, "toolchain package")
+
+
+def unpack_conda(ws: Workspace, packages: Sequence[LockedConda], into: Path) -> None:
+    """Only their files. Nothing is relocated, and no script runs."""
+    from rattler.package_streaming import extract
+
+    fetch_toolchain(ws, packages)
+    with ws.cache.scratch() as scratch:
+        for package in packages:
+            # The name tells rattler the format.
+            (archive := scratch / package.filename).symlink_to(ws.cache.files.path(package.sha256))
+            extract(archive, into)
 
 
 def fetch_sdist(

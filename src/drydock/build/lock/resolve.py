@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from drydock.build.lock import state
 from drydock.build.lock.base import lock_base
+from drydock.build.lock.from_conda import read_from_conda
 from drydock.build.lock.kernels import lock_ptx
 from drydock.build.lock.os_packages import check_os_packages
 from drydock.build.lock.source_packages import lock_sources
@@ -84,17 +85,16 @@ def resolve_lock(ws: Workspace, target: Target, previous: Lock | None, upgrade: 
     kept = None if asked.words & {"toolchain", "all"} else previous
     partial = _partial(target, locked_base, lock_toolchain(ws, target, kept))
     partial = partial.model_copy(update={"cross_python": lock_cross_python(ws, target, partial.python, kept)})
-    sources = []
+    partial = partial.model_copy(update={"from_conda": read_from_conda(ws, target, partial, previous)})
     if target.sources:
-        sources = lock_sources(ws, target, partial, previous, asked.sources)
-    found = lock_wheels(ws, target, partial.python, sources, None if "all" in asked.words else previous, asked.packages)
+        partial = partial.model_copy(update={"sources": lock_sources(ws, target, partial, previous, asked.sources)})
+    found = lock_wheels(ws, target, partial, None if "all" in asked.words else previous, asked.packages)
     lock = partial.model_copy(
         update={
             "inputs": dict(sorted((partial.inputs | state.source_inputs(ws, target)).items())),
             "undated_indexes": found.undated_indexes,
             "past_date": found.past_date,
             "wheels": found.wheels,
-            "sources": sources,
         }
     )
     refuse_broken_stack(target, lock, found.requires)

@@ -102,6 +102,7 @@ def _lock_tree(builder: Builder, name: str, found: Content, tree: Path) -> Locke
     if source.build_tools and target.cuda:
         tools.append(f"cuda-version={target.cuda.version}")
     needs = wheels.settle([*backend.requires, *source.build_requires], partial, name)
+    conda_torch = next((package.version for package in partial.from_conda if package.name == "torch"), None)
     draft = LockedSource(
         name=name,
         version="0",
@@ -111,11 +112,12 @@ def _lock_tree(builder: Builder, name: str, found: Content, tree: Path) -> Locke
         patches=inputs.patch_hashes(ws, target, name),
         env=_environment(target, name, found, tree / source.subdirectory, stands_for),
         binaries_from=donor,
+        conda_torch=conda_torch if any(need.name == "torch" for need in needs) else None,
         build_tools=solve_conda(ws, target, tools, "build") if tools else [],
     )
     draft, metadata = _ask(builder, draft, needs, tree)
     requires = metadata.needs(name, _extras(target, name), target, partial)
-    requires += [f"torch=={draft.torch.version}"] if draft.torch else []
+    requires += [f"torch=={draft.torch_version}"] if draft.torch_version else []
     return draft.model_copy(update={"version": metadata.version, "requires": sorted(set(requires))})
 
 
@@ -123,7 +125,7 @@ def _ask(
     builder: Builder, draft: LockedSource, needs: list[Requirement], tree: Path, *, again: bool = True
 ) -> tuple[LockedSource, wheels.Metadata]:
     """Run the metadata hook. A backend may first name more build requirements, and then it runs once more."""
-    draft = draft.model_copy(update={"build_wheels": _build_wheels(builder.ws, builder.target, draft.name, needs)})
+    draft = draft.model_copy(update={"build_wheels": _build_wheels(builder, draft.name, needs)})
     with builder.ws.cache.scratch() as out:
         try:
             builder.call("metadata", draft, tree, out)
@@ -139,7 +141,8 @@ def _ask(
 
 def _unmet(out: Path, draft: LockedSource, partial: Lock) -> list[Requirement]:
     named = json.loads((out / "requires.json").read_text()) if (out / "requires.json").exists() else []
-    have = {wheel.name: wheel.version for wheel in draft.build_wheels}
+    have = {package.name: package.version for package in partial.from_conda}
+    have |= {wheel.name: wheel.version for wheel in draft.build_wheels}
     return [
         need
         for need in wheels.settle(named, partial, draft.name)
@@ -147,14 +150,17 @@ def _unmet(out: Path, draft: LockedSource, partial: Lock) -> list[Requirement]:
     ]
 
 
-def _build_wheels(ws: Workspace, target: Target, name: str, needs: Sequence[Requirement]) -> list[LockedWheel]:
+def _build_wheels(builder: Builder, name: str, needs: Sequence[Requirement]) -> list[LockedWheel]:
     """Whatever torch a package asks for, it is built against the one that it will run with."""
+    ws, target = builder.ws, builder.target
     torch = inputs.torch_version(target)
     texts = {str(need) for need in needs if need.name != "torch" or not torch}
     for need in (need for need in needs if need.name == "torch" and torch):
         texts.add(f"torch=={torch}")
         if not need.specifier.contains(str(torch), prereleases=True):
             ws.report.warn(f"{name} asks to be built with {need}, and gets the target's torch {torch}.")
+    if any(need.name in target.conda_specs for need in needs):
+        texts |= {text for package in builder.lock.from_conda for text in package.requires}
     constraints = [f"torch=={torch}"] if torch else []
     found = resolve_wheels(ws, target, sorted(texts), constraints) if texts else []
     if not torch and name != target.vllm_package and any(wheel.name == "torch" for wheel in found):

@@ -55,7 +55,11 @@ def refuse_broken_stack(target: Target, lock: Lock, requires: Mapping[str, Seque
     known = stack_rules()
     versions = {wheel.name: Version(wheel.version) for wheel in lock.wheels}
     builds = {name: _build(name, versions[name], requires[name], known) for name in versions}
-    if target.family.is_gpu and any(_is_cpu_torch(wheel, lock, requires, known) for wheel in lock.wheels):
+    versions |= {package.name: Version(package.version) for package in lock.from_conda}
+    # conda is told of no GPU, so it offers no build for one.
+    if "torch" in target.conda_specs or (
+        target.family.is_gpu and any(_is_cpu_torch(wheel, lock, requires, known) for wheel in lock.wheels)
+    ):
         builds["torch"] = Build("cpu")
     builds |= {source.name: _source_build(target, source, known) for source in lock.sources}
     versions |= {source.name: Version(source.upstream_version) for source in lock.sources}

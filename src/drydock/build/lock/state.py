@@ -42,6 +42,8 @@ def inputs(target: Target) -> dict[str, str]:
         found["pins.deep_gemm"] = target.deep_gemm
         if target.cuda.forward_compatibility:
             found["cuda.forward_compatibility"] = "true"
+    if target.conda_specs:
+        found["conda"] = ", ".join(target.conda_specs.values())
     for name, pin in target.pins.items():
         found[f"pins.{name}"] = pin.version + (f" with {', '.join(sorted(set(pin.extras)))}" if pin.extras else "")
     for name, override in target.overrides.items():

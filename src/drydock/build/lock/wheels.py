@@ -18,7 +18,6 @@ from drydock.errors import CheckError, suggest
 from drydock.hardware.platforms import MACHINES
 from drydock.project.lock_file import Lock
 from drydock.project.package import DEFAULT_INDEX, LockedWheel
-from drydock.project.source import LockedSource
 from drydock.project.target import Target
 from drydock.project.workspace import Workspace
 
@@ -38,6 +37,7 @@ def resolve_wheels(
     """Wheels for some other purpose than the image, with the target's platform, indexes and date."""
     # Any patch release of the target's Python may be locked, and some wheels refuse the first few.
     problem = uv.Requirements(f"{target.python}.99", MACHINES[target.platform], requirements, constraints)
+    problem = replace(problem, excludes=list(target.conda_specs))
     with Indexes(ws, target) as indexes:
         catalogue = Catalogue(target, indexes, {})
         return [catalogue.locked(*pin) for pin in sorted(_solve(problem, catalogue).items())]
@@ -46,7 +46,7 @@ def resolve_wheels(
 def resolve_versions(ws: Workspace, target: Target, previous: Lock | None) -> dict[str, str]:
     """The versions that a lock of the target would hold, with its sources as they were. No stack is refused."""
     kept = _still_valid(target, previous, ())
-    problem = _problem(target, f"{target.python}.99", previous.sources if previous else [], kept.values())
+    problem = _problem(target, f"{target.python}.99", previous, kept.values())
     with Indexes(ws, target) as indexes, ws.report.task(f"Resolving the wheels of {target.name}"):
         return _solve(problem, Catalogue(target, indexes, kept))
 
@@ -54,13 +54,13 @@ def resolve_versions(ws: Workspace, target: Target, previous: Lock | None) -> di
 def lock_wheels(
     ws: Workspace,
     target: Target,
-    python: str,
-    sources: Sequence[LockedSource],
+    partial: Lock,
     previous: Lock | None,
     upgrades: Mapping[str, Requirement],
 ) -> Resolution:
+    """`partial` has all that is no wheel."""
     kept = _still_valid(target, previous, upgrades)
-    problem = _problem(target, python, sources, kept.values())
+    problem = _problem(target, partial.python, partial, kept.values())
     with Indexes(ws, target) as indexes, ws.report.task(f"Resolving the wheels of {target.name}"):
         catalogue = Catalogue(target, indexes, kept)
         if upgrades:
@@ -97,9 +97,9 @@ def _still_valid(target: Target, previous: Lock | None, upgrades: Iterable[str])
     }
 
 
-def _problem(
-    target: Target, python: str, sources: Sequence[LockedSource], kept: Iterable[LockedWheel]
-) -> uv.Requirements:
+def _problem(target: Target, python: str, lock: Lock | None, kept: Iterable[LockedWheel]) -> uv.Requirements:
+    needs = [text for source in (lock.sources if lock else ()) for text in source.requires]
+    needs += [text for package in (lock.from_conda if lock else ()) for text in package.requires]
     pins = [
         f"{name}[{','.join(pin.extras)}]=={pin.version}"
         for name, pin in target.pins.items()
@@ -109,10 +109,10 @@ def _problem(
     return uv.Requirements(
         python,
         MACHINES[target.platform],
-        requirements=[*pins, *target.packages, *(text for source in sources for text in source.requires)],
+        requirements=[*pins, *target.packages, *needs],
         constraints=_same_cuda(target),
-        overrides=[_override(target, name, it.version) for name, it in overrides if it.version],
-        excludes=[*target.sources, *(name for name, it in overrides if not it.version)],
+        overrides=[_override(target, name, it.version) for name, it in overrides if it.version and not it.conda],
+        excludes=[*target.sources, *(name for name, it in overrides if not it.version or it.conda)],
         preferences={wheel.name: wheel.version for wheel in kept},
     )
 
@@ -161,7 +161,7 @@ def _refuse_unknown(target: Target, names: Iterable[str], versions: Mapping[str,
 def _warn_of_near_misses(ws: Workspace, target: Target, versions: Mapping[str, str]) -> None:
     """A misspelt name would quietly let the real package come from the default index, or go unchanged."""
     listed = {f"indexes.{name}.packages": index.packages for name, index in target.indexes.items()}
-    listed["overrides"] = [name for name, override in target.overrides.items() if override.version]
+    listed["overrides"] = [name for name, it in target.overrides.items() if it.version and not it.conda]
     others = [name for name in versions if target.index_of(name) == DEFAULT_INDEX]
     for key, names in listed.items():
         for name in (name for name in names if name not in versions and not name.endswith("*")):

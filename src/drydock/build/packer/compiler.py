@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from drydock.build.indexes.fetch import fetch_toolchain
+from drydock.build.indexes.fetch import unpack_conda
 from drydock.build.runtime.emulator import runnable
 from drydock.build.runtime.in_image import bytecode, install
 from drydock.build.runtime.stage import Runtime
@@ -29,7 +29,6 @@ class Compiler:
     """In the runtime stage, or on this host."""
 
     def compile(self, sources: IO[bytes], output: Path) -> Iterator[tuple[str, bytes]]:
-        """A fresh process for each layer writes the same bytes."""
         bytecode.write_frame(sources)
         sources.seek(0)
         with output.open("w+b") as compiled:
@@ -57,12 +56,6 @@ def compiler_for(ws: Workspace, lock: Lock, runtime: Runtime) -> Iterator[Compil
         spec = RunSpec(runtime.in_engine(ws), entrypoint=install.INTERPRETER, env=_ENV)
         yield Compiler(ws.engine, runnable(ws, lock.platform, spec))
         return
-    from rattler.package_streaming import extract
-
-    fetch_toolchain(ws, lock.cross_python)
     with ws.cache.scratch() as scratch:
-        for package in lock.cross_python:
-            # The name tells rattler the format. Python finds its library from where it lies, so unpacking is enough.
-            (archive := scratch / package.filename).symlink_to(ws.cache.files.path(package.sha256))
-            extract(archive, scratch / "python")
+        unpack_conda(ws, lock.cross_python, scratch / "python")  # Python finds its library from where it lies.
         yield Compiler(ws.engine, scratch / "python/bin/python")

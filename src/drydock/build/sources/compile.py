@@ -108,12 +108,12 @@ def _checked_result(builder: Builder, locked: LockedSource, out: Path) -> Path:
 
 
 def _provenance(target: Target, locked: LockedSource, key: str, path: Path) -> Provenance:
-    compiled = locked.torch and not locked.binaries_from and wheels.binaries(path)
+    compiled = locked.torch_version and not locked.binaries_from and wheels.binaries(path)
     return Provenance(
         key=key,
         commit=locked.commit,
         stands_for=locked.stands_for,
         accelerator=target.accelerator,
         architectures=target.architectures if compiled else [],
-        torch=locked.torch.version if locked.torch else None,
+        torch=locked.torch_version,
     )

@@ -37,6 +37,7 @@ from drydock.project.target import Target
 from drydock.project.workspace import Workspace
 from drydock.schema import fingerprint
 from drydock.util import disk, git
+from drydock.util.parallel import cores
 
 Step = Literal["metadata", "wheel"]
 
@@ -54,7 +55,7 @@ _OUT_OF_MEMORY = ("compiler-out-of-memory", "host-out-of-memory", "killed")
 
 def default_jobs() -> int:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return max(1, min(len(os.sched_getaffinity(0)), memory // MEMORY_PER_JOB))
+    return max(1, min(cores(), memory // MEMORY_PER_JOB))
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ class Builder:
             "SOURCE_DATE_EPOCH": str(max(_ZIP_EPOCH, git.commit_time(tree) if (tree / ".git").exists() else 0)),
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",
+            "PYTHONFAULTHANDLER": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
             "CCACHE_DIR": "/build/ccache",
             "CCACHE_MAXSIZE": "20G",

@@ -31,6 +31,7 @@ def inputs_of(ws: Workspace, target: Target, name: str) -> str:
     stack = [target.platform, target.python, target.glibc, target.accelerator, target.cuda and target.cuda.version]
     pins = [target.pins.get(name), torch_version(target), str(target.as_of)]
     pins += [f"{index}/{package}" for index, entry in sorted(target.indexes.items()) for package in entry.packages]
+    pins += target.conda_specs.values()
     return fingerprint([source, local_sha256(ws, target, name), patch_hashes(ws, target, name), stack, pins])
 
 

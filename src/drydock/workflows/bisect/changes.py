@@ -110,6 +110,8 @@ class Changes:
         before, after = self.good.target, self.bad.target
         if before.cuda and after.cuda and before.cuda.version.split(".")[0] != after.cuda.version.split(".")[0]:
             yield from permutations([SETTINGS, after.vllm_package, "torch"], 2)
+        for name in before.conda_specs.keys() ^ after.conda_specs.keys():
+            yield from permutations([SETTINGS, name], 2)
         if before.deep_gemm != after.deep_gemm:
             yield from permutations({SETTINGS, *filter(None, [before.deep_gemm_package, after.deep_gemm_package])}, 2)
 
@@ -129,7 +131,7 @@ def read_needs(ws: Workspace, stack: Stack) -> Needs:
                     needs[name].append(need)
                     waiting.extend(pair for pair in _extras(need) if pair not in waiting)
     for source in lock.sources:
-        needs[source.name] += [Requirement(f"torch=={source.torch.version}")] if source.torch else []
+        needs[source.name] += [Requirement(f"torch=={source.torch_version}")] if source.torch_version else []
     return needs
 
 

@@ -94,8 +94,8 @@ def main() -> int:
     job = json.loads(Path(sys.argv[1]).read_text())
     try:
         call_hooks(job)
-    except subprocess.CalledProcessError:
-        return 1  # the program has said why
+    except subprocess.CalledProcessError as error:
+        return 128 - error.returncode if error.returncode < 0 else 1  # the program has said why
     return 0
 
 
