@@ -18,9 +18,11 @@ from drydock.errors import CheckError
 from drydock.oci import Compression, zstd
 from drydock.oci.gzip_members import GzipMembers
 from drydock.util.cache import Blobs, Cache
+from drydock.util.parallel import cores
 
 LAYOUT_NAME = "drydock-layout"
 CHUNK = 1 << 20
+_MOST_THREADS = 8
 
 
 class Sink(Protocol):
@@ -164,7 +166,9 @@ def decompressed(file: IO[bytes]) -> IO[bytes]:
 @contextmanager
 def _compressing(file: IO[bytes], compression: Compression | None, effort: zstd.Settings) -> Iterator[Sink]:
     if compression == "zstd":
-        compressor = zstandard.ZstdCompressor(compression_params=zstandard.ZstdCompressionParameters(**effort))
+        threads = min(cores(), _MOST_THREADS) if "job_size" in effort else 0
+        parameters = zstandard.ZstdCompressionParameters(**effort, threads=threads)
+        compressor = zstandard.ZstdCompressor(compression_params=parameters)
         with compressor.stream_writer(file, closefd=False) as stream:
             yield stream
     elif compression == "gzip":

@@ -6,7 +6,11 @@ Settings = dict[str, int]
 _WINDOW_LOG = 23
 """8 MiB. The decoder in container engines slows down sharply with a wider one."""
 
+_JOB = 16 << 20
+"""Threads take pieces of this size, so the bytes are the same however many there are."""
+
 QUICK: Settings = {
+    "job_size": _JOB,
     "compression_level": 2,
     "window_log": _WINDOW_LOG,
     "enable_ldm": True,
@@ -17,7 +21,7 @@ QUICK: Settings = {
 }
 """GPU kernels repeat over megabytes, so looking far back gains more than looking hard."""
 
-THOROUGH: Settings = {"compression_level": 9, "window_log": _WINDOW_LOG}
+THOROUGH: Settings = {"job_size": _JOB, "compression_level": 9, "window_log": _WINDOW_LOG}
 """For a layer that is made once, and is then part of many releases."""
 
 PLAIN: Settings = {"compression_level": 3}

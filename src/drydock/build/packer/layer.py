@@ -26,7 +26,7 @@ from drydock.probes.shared import secret_files
 from drydock.schema import fingerprint
 from drydock.util.cache import Cache
 
-PACKER_VERSION = 3
+PACKER_VERSION = 4
 """Raise this with any change that alters a layer's bytes."""
 
 _LARGEST_MODULE = 64 << 20

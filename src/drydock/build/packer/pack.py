@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -21,6 +22,10 @@ from drydock.project.target import Target
 from drydock.project.workspace import Workspace
 from drydock.util import disk
 from drydock.util.cache import Cache
+from drydock.util.parallel import cores
+
+_Packed = tuple[oci.Blob, float]
+"""With the CPU time of the one thread that inflates and hashes it. Others compress it and compile its bytecode."""
 
 
 def pack_layers(
@@ -51,11 +56,14 @@ def pack_layers(
         # The longest first leaves no core with a big one at the end, but an engine can only start at the bottom.
         in_order = missing if bottom_up else sorted(missing, key=_cost, reverse=True)
         title = f"Packing {len(missing)} of {len(jobs)} layers"
+        serial = {}
         with compiler_for(ws, lock, runtime) as compiler, ws.report.task(title, size) as advance:
-            for job, blob in _in_parallel(ws, in_order, compiler):
-                blobs[job.key] = blob
+            for job, (blob, seconds) in _in_parallel(ws, in_order, compiler):
+                blobs[job.key], serial[job.group.title] = blob, seconds
                 ready(jobs.index(job), blob)
                 advance(job.group.size)
+        if serial[longest := max(serial, key=serial.__getitem__)] >= 1:
+            ws.report.info(f"The longest step that more cores can't shorten took {serial[longest]:.1f} s: {longest}.")
     return [blobs[job.key] for job in jobs]
 
 
@@ -64,9 +72,8 @@ def _cost(job: layer.Job) -> int:
     return job.group.size * (8 if len(job.group.wheels) > 1 else 1)
 
 
-def _in_parallel(ws: Workspace, jobs: list[layer.Job], compiler: Compiler) -> Iterator[tuple[layer.Job, oci.Blob]]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ProcessPoolExecutor(min(cores, len(jobs)), multiprocessing.get_context("spawn"), _start_worker)
+def _in_parallel(ws: Workspace, jobs: list[layer.Job], compiler: Compiler) -> Iterator[tuple[layer.Job, _Packed]]:
+    pool = ProcessPoolExecutor(min(cores(), len(jobs)), multiprocessing.get_context("spawn"), _start_worker)
     try:
         futures = {pool.submit(_work, job, ws.cache, compiler): job for job in jobs}
         for future in as_completed(futures):
@@ -96,5 +103,7 @@ def _start_worker() -> None:
     layer.speed_up_zipfile()
 
 
-def _work(job: layer.Job, cache: Cache, compiler: Compiler) -> oci.Blob:
-    return layer_cache.ensure(Store(cache), job.key, lambda: layer.pack(job, cache, compiler))
+def _work(job: layer.Job, cache: Cache, compiler: Compiler) -> _Packed:
+    started = time.thread_time()
+    blob = layer_cache.ensure(Store(cache), job.key, lambda: layer.pack(job, cache, compiler))
+    return blob, time.thread_time() - started

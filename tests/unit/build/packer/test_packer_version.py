@@ -14,7 +14,7 @@ from drydock.images import leaks
 from drydock.oci.store import Store
 from tests.support.index import make_wheel
 
-DIFF_IDS = {3: "sha256:2e8ed0fdd485ac197860a081188136930a05f911551bdd8c0a1399e9d1f370b7"}
+DIFF_IDS = dict.fromkeys((3, 4), "sha256:2e8ed0fdd485ac197860a081188136930a05f911551bdd8c0a1399e9d1f370b7")
 """Never change an entry. Raise PACKER_VERSION, and add one."""
 
 

@@ -4,7 +4,10 @@ import base64
 import csv
 import hashlib
 import io
+import os
 import posixpath
+import subprocess
+import sys
 import tarfile
 import tracemalloc
 import zipfile
@@ -64,6 +67,7 @@ def test_a_bump_or_a_new_package_changes_one_layer():
 
 def test_record_lists_every_file_with_its_true_hash(tmp_path):
     files = {"p/a.py": "", "p-1.data/scripts/run": "#!python -x\npass\n", "p-1.data/data/share/x": "x"}
+    files |= {"p/large.so": "x" * install.CHUNK, "p-1.data/scripts/large": "#!python\n" + "#" * install.CHUNK}
     found = unpacked(make_wheel(tmp_path, "p", "1", files, scripts={"cli": "p.a:main"}))
     assert found["/opt/python/bin/run"] == (0o755, b"#!/opt/python/bin/python\npass\n")
     record = found.pop(f"{SITE}/p-1.dist-info/RECORD")[1].decode()
@@ -165,9 +169,35 @@ def test_taking_other_paths_of_a_wheel_gives_another_layer():
 
 
 def test_a_source_build_shares_its_large_layers_with_the_image_from_the_bottom_up():
-    (source,) = SHIPPED.lock("cpu-source").sources
-    needed = [plan.Wheel(w.name, w.filename, w.sha256, w.size) for w in source.build_wheels]
+    image = wheels_of("cuda-a100")
+    needed = [it for it in image if plan.matches(it.name, ["nvidia-*-cu12", "triton", "torch", "sympy", "ninja"])]
     *large, small = plan.group_for_a_build(needed)
-    assert large == plan.group(wheels_of("cpu-source"), "vllm")[: len(large)]
+    assert large == plan.group(image, "vllm")[: len(large)]
     assert large[-1].title == "torch"
     assert sorted(wheel for group in (*large, small) for wheel in group.wheels) == sorted(needed)
+
+
+def compile_on(cores, sources, prelude=""):
+    stream = io.BytesIO()
+    for frame in (*sources.items(), ()):
+        bytecode.write_frame(stream, *frame)
+    script = f"import os; from drydock.build.runtime.in_image import bytecode; bytecode._BATCH = 100; {prelude}\n"
+    script += f"os.sched_getaffinity = lambda _: range({cores}); bytecode.main()"
+    env = os.environ | {"PYTHONHASHSEED": "0"}
+    return subprocess.run([sys.executable, "-c", script], input=stream.getvalue(), capture_output=True, env=env)
+
+
+def test_bytecode_is_the_same_on_any_number_of_cores():
+    sources = {f"/m{n}.py": f"def f{n % 7}(x):\n    return x in {{'a b', '-', {n}}}\n".encode() for n in range(40)}
+    one, many = (compile_on(cores, sources).stdout for cores in (1, 5))
+    assert one == many
+    assert [name for name, _ in bytecode.read_frames(io.BytesIO(one))] == [
+        bytecode.compiled(*source)[0] for source in sources.items()
+    ]
+
+
+def test_a_compiling_process_that_dies_leaves_no_whole_stream():
+    done = compile_on(2, {"/m.py": b""}, "bytecode.compiled = lambda *_: os.kill(os.getpid(), 9)")
+    assert b"status -9" in done.stderr
+    with pytest.raises(EOFError):
+        list(bytecode.read_frames(io.BytesIO(done.stdout)))

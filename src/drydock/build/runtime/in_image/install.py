@@ -23,7 +23,7 @@ from typing import BinaryIO, Literal, Optional
 import installer
 from installer.destinations import WheelDestination
 from installer.exceptions import InstallerError
-from installer.records import Hash, InvalidRecordEntry, RecordEntry
+from installer.records import Hash, InvalidRecordEntry, RecordEntry, parse_record_file
 from installer.scripts import Script
 from installer.sources import WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
@@ -66,8 +66,10 @@ def unpack(wheel: Path | zipfile.ZipFile, filename: str, python: str, put: Put, 
             narrow(archive, only)
         archive.filename = filename
         source = WheelFile(archive)
-        destination = _Destination(archive, source.distribution, python, put)
         try:
+            rows = parse_record_file(source.read_dist_info("RECORD").splitlines())
+            stated = {row[0]: RecordEntry.from_elements(*row) for row in rows if row[1].startswith("sha256=")}
+            destination = _Destination(archive, source.distribution, python, put, stated)
             installer.install(source, destination, {"INSTALLER": b"drydock\n"})
         except (InstallerError, InvalidRecordEntry, KeyError) as error:
             raise ValueError(f"it is not a valid wheel: {error}") from None
@@ -102,8 +104,10 @@ def _check(path: str) -> None:
 
 
 class _Destination(WheelDestination):
-    def __init__(self, archive: zipfile.ZipFile, name: str, python: str, put: Put) -> None:
-        self._archive, self._put = archive, put
+    def __init__(
+        self, archive: zipfile.ZipFile, name: str, python: str, put: Put, stated: dict[str, RecordEntry]
+    ) -> None:
+        self._archive, self._put, self._stated = archive, put, stated
         self._folders = {
             "purelib": site_packages(python),
             "platlib": site_packages(python),
@@ -137,6 +141,12 @@ class _Destination(WheelDestination):
         _check(path)
         in_memory = isinstance(stream, io.BytesIO)
         size = len(stream.getvalue()) if in_memory else self._archive.getinfo(stream.name).file_size  # type: ignore[attr-defined]
+        place, mode = posixpath.normpath(f"{self._folders[scheme]}/{path}"), 0o755 if executable else 0o644
+        entry = self._archive.getinfo(stream.name) if isinstance(stream, zipfile.ZipExtFile) else None
+        # Installers take the wheel's word for a hash. It saves hashing most of the image a second time.
+        if entry and size >= CHUNK and (stated := self._stated.get(entry.filename)) and stated.size == size:
+            self._put(place, mode, size, iter(lambda: stream.read(CHUNK), b""), entry)
+            return RecordEntry(path, stated.hash_, size)
         digest = hashlib.sha256()
 
         def chunks() -> Iterator[bytes]:
@@ -144,9 +154,7 @@ class _Destination(WheelDestination):
                 digest.update(chunk)
                 yield chunk
 
-        content, place = chunks(), posixpath.normpath(f"{self._folders[scheme]}/{path}")
-        entry = self._archive.getinfo(stream.name) if isinstance(stream, zipfile.ZipExtFile) else None
-        self._put(place, 0o755 if executable else 0o644, size, content, entry)
+        self._put(place, mode, size, content := chunks(), entry)
         for _ in content:  # RECORD needs the hash even of a file that `put` passed over.
             pass
         return RecordEntry(path, Hash("sha256", base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")), size)
