@@ -84,7 +84,7 @@ class FakeRunner:
     def container_checks(self, container):
         return []
 
-    def each(self, jobs):
+    def each(self, jobs, *, devices=True):
         return [job() for job in jobs]
 
     def host_checks(self, needs):

@@ -112,6 +112,12 @@ class Engine(ABC):
             if owner.is_orphan(mark):
                 self._handle(name).remove()
 
+    def remove_own(self) -> None:
+        """Remove the containers of this process, whichever of its threads started them."""
+        for name, mark in self._owners().items():
+            if mark == owner.mark():
+                self._handle(name).remove()
+
     @contextmanager
     def _named(self, spec: RunSpec) -> Iterator[tuple[Container, dict[str, str]]]:
         container, kept = self._handle(spec.name or f"drydock-{secrets.token_hex(6)}"), False

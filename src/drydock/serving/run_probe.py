@@ -15,10 +15,11 @@ from drydock.errors import HostError
 from drydock.probes.shared.messages import Findings, ProbeSettings
 from drydock.project.workspace import Workspace
 from drydock.records.evidence import Cause, Check
+from drydock.schema import fingerprint
 from drydock.serving.runners import Runner
 from drydock.serving.supplies import Supply
 from drydock.serving.workload import Workload
-from drydock.util import process
+from drydock.util import disk, process
 
 MOUNT_POINT = "/drydock-probes"
 _PROBES = Path(__file__).parents[1] / "probes"
@@ -41,6 +42,11 @@ class Probed:
         if path and self.log:
             with path.open("a", encoding="utf-8") as file:
                 file.write(self.log)
+
+
+def probes_sha256() -> str:
+    sources = (path for path in _PROBES.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return fingerprint({str(path.relative_to(_PROBES)): disk.sha256_of(path) for path in sources})
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from drydock.probes.shared.messages import Findings
 from drydock.records.evidence import Check, Level, SmokeResult
 from drydock.records.measurements import Comparison
 from drydock.release.gate.compare.text import markdown as comparison_markdown
+from drydock.smoke.start_up import advice
 from drydock.util.markdown import escaped
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -52,9 +53,10 @@ class Report:
 
     @property
     def first_answer(self) -> list[str]:
-        """A line on where the time went, if there was an answer."""
+        """Where the time went and what to do about it, if there was an answer."""
         stages = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in self.start_up.items())
-        return [f"The first answer took {sum(self.start_up.values()):.0f} s: {stages}."] if stages else []
+        took = f"The first answer took {sum(self.start_up.values()):.0f} s: {stages}."
+        return [took, *filter(None, [advice(self.start_up, self.checks)])] if stages else []
 
     @property
     def figures(self) -> str:

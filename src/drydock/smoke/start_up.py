@@ -1,7 +1,7 @@
 """Where the time to a server's first answer went, read from the times in vLLM's log."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,6 +15,15 @@ _ENDS = {
     "compiling and warm-up": r"init engine .* took",
     "API server": r"Starting vLLM (?:API )?server",
 }
+_WARM = ("model inspection", "compiling and warm-up", "first request")
+_WARM_FIX = "`drydock warm` ships what these compile and inspect."
+_FIXES: dict[tuple[str, ...], str] = {
+    ("weights",): 'Put the weights on a local disk. On a network\'s, try safetensors-load-strategy = "eager".',
+    ("imports", "engine start"): (
+        "Most of it is Python importing vLLM twice. On a GPU, VLLM_WORKER_MULTIPROC_METHOD=fork in the recipe's env "
+        "may save the second time. On a CPU, vLLM ignores that."
+    ),
+}
 _TIME = re.compile(r"INFO \d\d-\d\d (\d\d):(\d\d):(\d\d)")
 _DAY = 24 * 3600
 
@@ -26,6 +35,18 @@ def read(log: Path, checks: Sequence[Check], ready_seconds: float | None) -> dic
         return {}
     with log.open(encoding="utf-8", errors="replace") as lines:
         return stages(lines, ready_seconds, first.seconds)
+
+
+def advice(spent: Mapping[str, float], checks: Sequence[Check]) -> str:
+    """On the stages that one remedy would shorten most."""
+    warm = any((check.name, check.status) == ("warm-caches", "pass") for check in checks)
+    fixes = _FIXES if warm else _FIXES | {_WARM: _WARM_FIX}
+    seconds = {names: sum(spent.get(name, 0) for name in names) for names in fixes}
+    longest = max(seconds, key=seconds.__getitem__)
+    if not seconds[longest]:
+        return ""
+    named = " + ".join(name for name in longest if name in spent)
+    return f"The most to gain is in {named} ({seconds[longest]:.0f} s). {fixes[longest]}"
 
 
 def stages(log: Iterable[str], ready_seconds: float, answer_seconds: float) -> dict[str, float]:

@@ -1,23 +1,34 @@
 """The checks of an image that need neither an accelerator nor a model."""
 
+import platform
 from collections.abc import Callable, Set
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from drydock.build.runtime.in_image.drydock_start import ENTRYPOINT_FILE
+from drydock.errors import InputError
 from drydock.images import leaks
 from drydock.probes.shared.installed import listed
 from drydock.probes.shared.messages import LeaksSettings, StaticSettings
 from drydock.probes.static.checks import CHECKS
 from drydock.project.workspace import Workspace
 from drydock.records.evidence import Check
+from drydock.schema import Model, fingerprint
 from drydock.serving.image_under_test import ARBITRARY_UID, ImageUnderTest
-from drydock.serving.run_probe import Probed, run_probe
+from drydock.serving.run_probe import Probed, probes_sha256, run_probe
 from drydock.serving.runners import Runner
 from drydock.serving.workload import Workload
 from drydock.smoke import packages
+from drydock.util import disk, files
+from drydock.util.redaction import Masked
 
 LIMIT_SECONDS = 3600
+
+
+class _Passed(Model):
+    checks: list[Check]
+    log: Masked
 
 
 def static_checks(
@@ -29,39 +40,54 @@ def static_checks(
     only: Set[str] = frozenset(),
     log: Path | None = None,
 ) -> list[Check]:
-    """`needs` are the modalities that must work. `only` chooses among `NAMES`. Tracebacks are added to `log`."""
+    """`needs` are the modalities that must work. Tracebacks are added to `log`.
+
+    `only` chooses among `NAMES`, and has them run again even if the digest has passed them.
+    """
     chosen = set(only or NAMES)
     found = [check(ws, runner, image) for name, check in _JUDGED_HERE.items() if name in chosen]
     checks = [check for check in found if check]
     if names := [name for name in CHECKS if name in chosen]:
-        with ws.report.task("Checking the image"):
-            probed = _probe(ws, runner, image, image.offline(), names, needs)
+        probed = (_probe if only else _probe_once)(ws, runner, image, image.offline(), names)
         probed.keep_log(log)
         checks += probed.checks
-    return checks
+    pin = image.target.pins.get(image.target.vllm_package) if image.target and image.ours else None
+    needed = {f"decode-{kind}" for kind in (*needs, *(pin.extras if pin else ()), *["image"] * image.ours)}
+    return [it.updated(status="fail") if it.name in needed and it.status == "warn" else it for it in checks]
 
 
-def _probe(
-    ws: Workspace,
-    runner: Runner,
-    image: ImageUnderTest,
-    workload: Workload,
-    names: list[str],
-    needs: Set[str] = frozenset(),
-) -> Probed:
+def _probe_once(ws: Workspace, runner: Runner, image: ImageUnderTest, workload: Workload, names: list[str]) -> Probed:
+    """No recipe bears on these checks, so one pass serves all. A failure may be a fluke, and is not kept."""
+    place = [runner.flags(), platform.node(), workload.user, dict(workload.env)]
+    key = fingerprint([image.digest, _settings(image).to_json(names), probes_sha256(), place])
+    path = ws.cache.folder("checked") / key
+    with ws.cache.lock(f"checked-{key}"):
+        with suppress(InputError):
+            passed = files.parse(_Passed, files.read_json(path), path)
+            ws.report.info("The image's own checks have passed on this digest, and are not run again.")
+            return Probed(passed.checks, log=passed.log)
+        probed = _probe(ws, runner, image, workload, names)
+        if all(check.status != "fail" for check in probed.checks):
+            disk.write_text(path, _Passed(checks=probed.checks, log=probed.log).model_dump_json())
+    return probed
+
+
+def _probe(ws: Workspace, runner: Runner, image: ImageUnderTest, workload: Workload, names: list[str]) -> Probed:
+    with ws.report.task("Checking the image"):
+        return run_probe(ws, runner, workload, image.python, _settings(image), timeout=LIMIT_SECONDS, only=names)
+
+
+def _settings(image: ImageUnderTest) -> StaticSettings:
     target = image.target
-    pin = target.pins.get(target.vllm_package) if target and image.ours else None
-    settings = StaticSettings(
+    return StaticSettings(
         family=image.family,
         ours=image.ours,
         architectures=image.architectures,
         deep_gemm=target.deep_gemm if target else None,
-        needs=sorted({*needs, *(pin.extras if pin else [])}),
         entrypoint=image.entrypoint,
         entrypoint_file=ENTRYPOINT_FILE if image.ours else "",
         flashinfer_modules=target.flashinfer_modules if target else [],
     )
-    return run_probe(ws, runner, workload, image.python, settings, timeout=LIMIT_SECONDS, only=names)
 
 
 def _any_user(ws: Workspace, runner: Runner, image: ImageUnderTest) -> Check | None:

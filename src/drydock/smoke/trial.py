@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from drydock.advice.fit.flags import Flags
@@ -80,24 +81,23 @@ class Trial:
 
     def run(self, choice: ModelChoice | None) -> SmokeResult:
         self.logs.mkdir(parents=True, exist_ok=True)
-        ws, runner, image, only, log = self.ws, self.runner, self.image, self.options.only, self.logs / CHECKS_LOG
+        ws, runner, image, only = self.ws, self.runner, self.image, self.options.only
         if choice := wanted_model(ws, image, choice, self.options.vllm_args):
             requests.check_files(project_of(ws, choice), choice.recipe)
         recipe = choice.recipe if choice else None
         devices = self._devices(recipe)
         placement = devices or assume(image.family, image.hardware, recipe)
         needs = _taken(recipe.needs if recipe else frozenset(), placement.serving)
-        chosen = only or self.options.image_checks
-        self.checks += static.static_checks(ws, runner, image, needs=needs, only=chosen, log=log)
         prepared = used = None
-        if choice:
+        rehearsed = self._check_and_rehearse(choice, placement, needs)
+        if choice and rehearsed:
             config_only = not devices or self.failed
             prepared = prepare(ws, runner, image, choice, placement, config_only=config_only, env=self.env)
             used = prepared.used  # Now, since a folder may change while the server runs.
             if self.ready_seconds > (limits := choice.recipe.limits).ready_seconds:
                 patient = prepared.recipe.updated(limits=limits.updated(ready_seconds=self.ready_seconds))
                 prepared = replace(prepared, recipe=patient)
-            needs |= self._rehearse(prepared, needs, here=bool(devices))
+            needs |= self._foresee(prepared, rehearsed, here=bool(devices))
         if not only:
             self._live(devices, prepared, needs)
         return self._result(used, recipe)
@@ -115,12 +115,29 @@ class Trial:
             self.no_hardware = error
             return None
 
-    def _rehearse(self, prepared: Prepared, needs: frozenset[str], *, here: bool) -> frozenset[str]:
-        """With the preflight. Returns what the model turns out to take besides text."""
+    def _check_and_rehearse(
+        self, choice: ModelChoice | None, placement: Placement, needs: frozenset[str]
+    ) -> rehearsal.Rehearsal | None:
+        """Side by side, since neither needs the other's result, the weights or an accelerator."""
+        ws, runner, image, only, log = self.ws, self.runner, self.image, self.options.only, self.logs / CHECKS_LOG
+
+        def check() -> None:
+            chosen = only or self.options.image_checks
+            self.checks += static.static_checks(ws, runner, image, needs=needs, only=chosen, log=log)
+
+        def rehearse(choice: ModelChoice) -> rehearsal.Rehearsal:
+            small = prepare(ws, runner, image, choice, placement, config_only=True, env=self.env)
+            return rehearsal.rehearse(ws, runner, small, needs=needs, only=only, log=log)
+
+        if not choice:
+            check()
+            return None
+        jobs: list[Callable[[], rehearsal.Rehearsal | None]] = [check, partial(rehearse, choice)]
+        return runner.each(jobs, devices=False)[1]
+
+    def _foresee(self, prepared: Prepared, rehearsed: rehearsal.Rehearsal, *, here: bool) -> frozenset[str]:
+        """Adds the rehearsal and the preflight. Returns what the model turns out to take besides text."""
         only, force = self.options.only, self.options.force
-        rehearsed = rehearsal.rehearse(
-            self.ws, self.runner, prepared, needs=needs, only=only, log=self.logs / CHECKS_LOG
-        )
         self.checks += rehearsed.checks
         if not only and not self.failed:
             self.checks += run_preflight(self.runner, prepared, force=force, here=here, kv_cache=rehearsed.kv_cache)

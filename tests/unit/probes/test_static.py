@@ -328,12 +328,11 @@ def test_a_tpu_compiler_that_is_wrong(stack):
     expect(stack.check("tpu-compile", family="tpu"), "fail", "computed [1.0, 2.0]")
 
 
-def test_media_is_optional_until_it_is_needed(stack):
+def test_media_that_does_not_decode_is_a_warning_for_the_host_to_weigh(stack):
     for kind in ("audio", "image"):
         source = f"class {kind.title()}MediaIO:\n  def load_bytes(self, _): raise ImportError('no codec')"
         stack.write(f"vllm/multimodal/{kind}.py", source + "\nAudioResampler = None")
         expect(stack.check(f"decode-{kind}", ours=False), "warn", "no codec")
-        expect(stack.check(f"decode-{kind}", ours=False, needs=[kind]), "fail", "no codec")
 
 
 def test_a_check_whose_code_has_moved_does_not_pass(stack):

@@ -1,4 +1,7 @@
-from drydock.smoke.start_up import stages
+import pytest
+
+from drydock.records.evidence import Check
+from drydock.smoke.start_up import advice, stages
 
 # Lines of vLLM 0.16.0 on a CPU, shortened, and moved to cross midnight.
 LOG = """\
@@ -28,3 +31,19 @@ def test_a_stage_that_is_not_logged_counts_towards_the_next_and_a_late_repeat_no
     spent = stages([line for line in LOG if "Resolved" not in line] + [LOG[2]], 34, 1)
     assert (spent["engine start"], "model inspection" in spent, sum(spent.values())) == (21, False, 35)
     assert stages(["no vLLM wrote this"], 5, 1) == {"start-up": 5, "first request": 1}
+
+
+@pytest.mark.parametrize(
+    ("spent", "warm", "said"),
+    [
+        ({"imports": 9, "engine start": 9, "compiling and warm-up": 9, "first request": 12}, False, "`drydock warm`"),
+        ({"imports": 9, "engine start": 9, "first request": 30}, True, "imports + engine start (18 s)"),
+        ({"imports": 9, "weights": 90, "first request": 30}, False, "weights (90 s). Put the weights"),
+    ],
+)
+def test_the_advice_is_for_the_stages_that_a_remedy_shortens_most(spent, warm, said):
+    assert said in advice(spent, [Check(name="warm-caches", status="pass")] * warm)
+
+
+def test_there_is_no_advice_on_stages_that_were_not_logged():
+    assert advice({"start-up": 50}, []) == ""

@@ -53,8 +53,6 @@ class StaticSettings(ProbeSettings):
     architectures: Sequence[str] = ()
     deep_gemm: str | None = None
     """The target's pin, or None for an image with no target."""
-    needs: Sequence[str] = ()
-    """The modalities that must work."""
     entrypoint: Sequence[str] = ()
     entrypoint_file: str = ""
     """Where an image that drydock built notes its entrypoint, for a server that is started past it."""

@@ -122,8 +122,7 @@ def image(settings: StaticSettings) -> Result:
         if seen != ((48, 32), media.COLOURS["red"]):
             raise ValueError(f"a red picture of 48 by 32 came back as {seen}")
     except Exception as error:
-        needed = settings.ours or "image" in settings.needs
-        return _optional(needed, f"vLLM can't decode a PNG: {describe(error)}", "Install pillow.")
+        return warned(f"vLLM can't decode a PNG: {describe(error)}", "Install pillow.")
     return passed("vLLM decodes a PNG")
 
 
@@ -138,9 +137,5 @@ def audio(settings: StaticSettings) -> Result:
             raise ValueError(f"half a second at {media.RATE} Hz came back as {count} samples")
     except Exception as error:
         detail = f"vLLM can't decode and resample audio: {describe(error)}"
-        return _optional("audio" in settings.needs, detail, 'Install vllm[audio]: pin vllm with extras = ["audio"].')
+        return warned(detail, 'Install vllm[audio]: pin vllm with extras = ["audio"].')
     return passed("vLLM decodes and resamples a WAV")
-
-
-def _optional(needed: bool, detail: str, fix: str) -> Result:
-    return Result("fail" if needed else "warn", detail, fix)

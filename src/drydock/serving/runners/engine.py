@@ -24,6 +24,7 @@ from drydock.serving.placement import Look, Placement, assume, place
 from drydock.serving.runners.engine_spec import run_spec
 from drydock.serving.runners.protocol import DeviceNeeds, HostNeeds, T, device_only_checks
 from drydock.serving.workload import Address, Workload
+from drydock.util.parallel import side_by_side
 from drydock.util.process import Completed
 
 
@@ -100,9 +101,14 @@ class EngineRunner:
     def container_checks(self, container: Container) -> list[Check]:
         return []
 
-    def each(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
-        """One at a time, or two would take the same idle devices."""
-        return [job() for job in jobs]
+    def each(self, jobs: Sequence[Callable[[], T]], *, devices: bool = True) -> list[T]:
+        if devices:  # One at a time, or two would take the same idle devices.
+            return [job() for job in jobs]
+        try:
+            return side_by_side(jobs, len(jobs))
+        except KeyboardInterrupt:
+            self.ws.engine.remove_own()  # Only this thread hears Ctrl-C.
+            raise
 
     def _elsewhere(self, family: Family) -> bool:
         """Whether the devices are not this host's. A sidecar's socket is local, and its GPUs are its own."""

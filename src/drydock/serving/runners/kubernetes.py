@@ -124,7 +124,7 @@ class KubernetesRunner:
         checks = sorted((check for job in jobs for check in job.checks), key=lambda check: check.status != "pass")
         return list({check.name: check for check in checks}.values())  # Each at its worst.
 
-    def each(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+    def each(self, jobs: Sequence[Callable[[], T]], *, devices: bool = True) -> list[T]:
         try:
             return side_by_side(jobs, self.at_once)
         except KeyboardInterrupt:

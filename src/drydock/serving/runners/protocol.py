@@ -132,5 +132,5 @@ class Runner(Protocol):
     def container_checks(self, container: Container) -> list[Check]:
         """What the evidence should say of how a server was really run."""
 
-    def each(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
-        """Do these, as many at once as the runner has room for."""
+    def each(self, jobs: Sequence[Callable[[], T]], *, devices: bool = True) -> list[T]:
+        """Do these, as many at once as the runner has room for. `devices` says that they may take accelerators."""
