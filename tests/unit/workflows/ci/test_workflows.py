@@ -276,7 +276,7 @@ def test_a_runner_without_envsubst_brings_its_own_cosign_or_is_told(tmp_path, ha
 @pytest.mark.parametrize(("repo", "password"), [("ghcr.io/acme/x", "token"), ("ghcr.io.example/x", "")])
 def test_githubs_token_goes_to_ghcr_alone(repo, password):
     (step,) = [s for s in load("release-target.yml")["jobs"]["image"]["steps"] if "ci-login" in s.get("run", "")]
-    context = {"env": {"REPO": repo}, "secrets": {}, "vars": {}, "github": {"token": "token"}}
+    context = {"env": {"REPO": repo}, "secrets": {}, "vars": {}, "steps": {}, "github": {"token": "token"}}
     assert fill(step["env"], context)["REGISTRY_PASSWORD"] == password
 
 
