@@ -64,6 +64,22 @@ unpack_debs() {
     rm -rf "$work"
 }
 
+# Unpacks packages of Debian forky into a folder, with apt lists of their own. Other distributions get nothing.
+need_forky() {
+    local key=/usr/share/keyrings/debian-archive-keyring.gpg mirror work
+    [ ! -d "$1" ] && grep -qx ID=debian /etc/os-release || return 0
+    work=$(mktemp -d)
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -v security | sed -n 1p)
+    echo "deb [signed-by=$key] $mirror forky main" >"$work/sources.list"
+    printf 'Dir::Etc::SourceList "%s"; Dir::Etc::SourceParts "-";\n' "$work/sources.list" >"$work/apt.conf"
+    APT_CONFIG=$work/apt.conf unpack_debs "$@"
+    rm -rf "$work"
+}
+
+need_buildkit() {
+    need_forky .tools/buildkit docker.io docker-cli docker-buildx containerd
+}
+
 need_sshd() {
     need_programs "ssh-keygen:openssh-client:openssh"
     [ -x /usr/sbin/sshd ] || [ -x .tools/sshd/usr/sbin/sshd ] || unpack_debs .tools/sshd openssh-server libwrap0 libnsl2

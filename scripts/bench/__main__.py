@@ -3,13 +3,17 @@
 import argparse
 import json
 import os
-import shutil
+import platform
+import re
+from pathlib import Path
 
 from drydock.errors import DrydockError
 from drydock.project.workspace import Workspace
 from drydock.util import disk
+from drydock.util.parallel import cores
 from drydock.util.progress import Reporter
 from scripts import host
+from scripts.bench import buildkit
 from scripts.bench.baselines import buildkit_layered
 from scripts.bench.figures import FIGURES, SIDES
 from scripts.bench.run import Run, own_podman_storage
@@ -32,8 +36,8 @@ def arguments():
 
 def measure(figures, target, old):
     parts = dict.fromkeys(part for figure in figures.values() for part in figure.parts)
-    if buildkit_layered in parts and not (shutil.which("dockerd") and shutil.which("skopeo")):
-        raise SystemExit("The second baseline needs dockerd and skopeo. Install them, or name the other figures.")
+    if buildkit_layered in parts and (os.geteuid() or not buildkit.ROOT.is_dir()):
+        raise SystemExit("best_peer_speedup needs root, and Debian to fetch its BuildKit. Name the other figures.")
     os.environ["DRYDOCK_ENGINE"] = "podman"
     for name in ("DRYDOCK_REPO", "DRYDOCK_UPLOAD", "DRYDOCK_BUILDER", "DRYDOCK_COMPRESSION"):
         os.environ.pop(name, None)
@@ -46,7 +50,15 @@ def measure(figures, target, old):
         for part in parts:
             part(run)
     values = {key: round(figure.value(run), 4) for key, figure in figures.items()}
-    return values | run.facts | {"seconds": run.seconds, "bytes": run.bytes, "cores": os.cpu_count()}
+    return values | run.facts | {"seconds": run.seconds, "bytes": run.bytes} | processor()
+
+
+def processor():
+    """Hashing is several times slower without the SHA extensions, so the ratios depend on it."""
+    about = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"^model name\s*: (.*)", about, re.MULTILINE)
+    sha = bool(re.search(r"\b(sha_ni|sha2)\b", about))
+    return {"processor": name[1] if name else platform.machine(), "sha_extensions": sha, "cores": cores()}
 
 
 def main():
@@ -59,6 +71,9 @@ def main():
     if given.json:
         print(json.dumps(result, indent=2))
         return
+    print(
+        f"{result['processor']}, {result['cores']} cores, {'with' if result['sha_extensions'] else 'no'} SHA extensions"
+    )
     for key, (_, _, side, goal) in figures.items():
         print(f"{key:22}{result[key]:8.3f}  {side} {goal}: {'met' if SIDES[side](result[key], goal) else 'missed'}")
 

@@ -3,14 +3,12 @@
 import os
 import shutil
 from contextlib import contextmanager
-from unittest import mock
 
 import uv
 
 from drydock.build.packer.plan import matches
-from drydock.engine import find_engine, transfer
-from drydock.oci.registry import pull_image
-from scripts import services
+from drydock.oci.registry import pull_image, push_image
+from scripts.bench.buildkit import buildkit, version
 from scripts.bench.run import call
 
 INSTALL = """\
@@ -49,19 +47,19 @@ def podman_layered(run):
 
 
 def buildkit_layered(run):
-    """`docker push` writes only gzip, so skopeo pushes the daemon's image."""
-    with _context(run, LAYERED) as context, run.registry() as repo, run.scratch() as data:
-        with services.dockerd(f"--data-root={data}/docker") as env, mock.patch.dict(os.environ, env):
-            # From the store, since podman can't save an image for Docker once it has pulled it as zstd.
-            transfer.load(find_engine("docker"), run.home.store, run.runtime.image, run.runtime_image())
-            with run.timed("buildkit_layered_build"):
-                words = ["build", "--quiet", "--network=none", "--tag=baseline", "--file=Containerfile", "."]
-                call("docker", *words, cwd=context, env=os.environ | {"DOCKER_BUILDKIT": "1"})
-            with run.timed("buildkit_layered_push"):
-                copy = ["copy", "--quiet", f"--src-daemon-host={env['DOCKER_HOST']}", "--dest-tls-verify=false"]
-                copy += ["--format=oci", "--dest-compress-format=zstd", "docker-daemon:baseline:latest"]
-                call("skopeo", f"--tmpdir={data}", *copy, f"docker://{repo}:baseline")
+    """BuildKit compresses and pushes by itself. Like drydock, it has the runtime stage as zstd, and unpacks nothing."""
+    home, name = run.home, run.runtime_image()
+    with _context(run, LAYERED) as context, run.registry() as repo, run.scratch() as data, buildkit(data) as env:
+        with run.registry() as bases:
+            push_image(home.store, run.runtime.image, bases, ["runtime"], home.settings, home.report)
+            call("docker", "pull", "--quiet", f"{bases}:runtime", env=env)
+            call("docker", "tag", f"{bases}:runtime", name, env=env)
+        output = f"type=image,name={repo}:baseline,push=true,unpack=false,compression=zstd,oci-mediatypes=true"
+        words = ["build", "--progress=plain", "--network=none", "--provenance=false", f"--output={output}"]
+        with run.timed("buildkit_layered"):
+            call("docker", "buildx", *words, "--file=Containerfile", ".", cwd=context, env=env)
         run.bytes["buildkit_layered"] = _pushed_size(run, f"{repo}:baseline")
+        run.facts["buildkit"] = version(env)
 
 
 @contextmanager

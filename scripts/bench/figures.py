@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from scripts.bench.baselines import buildkit_layered, conventional, podman_layered
-from scripts.bench.packing import bump, packed, runnable, slim, slim_bump, slim_size
-from scripts.bench.warm import warm
+from scripts.bench.packing import bump, gzip, packed, runnable, slim, slim_bump, slim_size
+from scripts.bench.serving import cold, cpu_image, second_recipe, warm
 
 SIDES = {"at least": operator.ge, "at most": operator.le}
 
@@ -29,7 +29,7 @@ def _conventional(run):
 
 
 def _best_peer(run):
-    return min(_took(run, "podman_layered"), _took(run, "buildkit_layered"))
+    return min(_took(run, "podman_layered"), run.seconds["buildkit_layered"])
 
 
 def _bump_share(run):
@@ -38,6 +38,7 @@ def _bump_share(run):
 
 FIGURES = {
     "cold_speedup": Figure([packed, conventional], lambda r: _conventional(r) / _took(r, "pack"), "at least", 4.5),
+    "gzip_cold_speedup": Figure([gzip, conventional], lambda r: _conventional(r) / _took(r, "gzip"), "at least", 5.5),
     "runnable_speedup": Figure(
         [runnable, conventional], lambda r: _conventional(r) / _took(r, "runnable"), "at least", 2.5
     ),
@@ -62,7 +63,14 @@ FIGURES = {
     "slim_bump_bytes_share": Figure(
         [slim_bump], lambda r: r.bytes["slim_bump_pull"] / r.bytes["slim"], "at most", 0.04
     ),
+    "cpu_image_gib": Figure([cpu_image], lambda r: r.bytes["cpu_image"] / 2**30, "at most", 1.2),
+    "smoke_overhead_share": Figure(
+        [cpu_image, cold, second_recipe], lambda r: r.seconds["before_start"] / r.seconds["to_ready"], "at most", 0.4
+    ),
     "warm_ready_speedup": Figure(
-        [warm], lambda r: r.seconds["cold_first_answer"] / r.seconds["warm_first_answer"], "at least", 2.5
+        [cpu_image, cold, warm],
+        lambda r: r.seconds["cold_first_answer"] / r.seconds["warm_first_answer"],
+        "at least",
+        3.5,
     ),
 }

@@ -21,6 +21,10 @@ def packed(run):
     run.bytes["packed"] = _size(_cold(run, "pack", "--no-load").layers)
 
 
+def gzip(run):
+    run.bytes["gzip"] = _size(_cold(run, "gzip", "--no-load", compression="gzip").layers)
+
+
 def slim(run):
     _cold(run, "slim", "--no-load", "--slim")
 
@@ -65,11 +69,11 @@ def slim_bump(run):
     run.bytes["slim_bump_pull"] = _size(layers_to_pull(before.layers, after.layers))
 
 
-def _cold(run, name, *flags):
-    ws = run.workspace(run.new, cold=True)
+def _cold(run, name, *flags, compression="zstd"):
+    ws = run.workspace(run.new, cold=True, compression=compression)
     with run.registry() as repo:
         with run.timed(f"{name}_build"):
-            build = _build(run, ws, "--upload", "--repo", repo, *flags)
+            build = _build(run, ws, "--upload", "--repo", repo, "--compression", compression, *flags)
         with run.timed(f"{name}_push"):
             _push(ws, build, repo)
     return build

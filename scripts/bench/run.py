@@ -70,15 +70,16 @@ class Run:
         """The runtime stage's name in podman."""
         return self.runtime.in_engine(self.home)
 
-    def workspace(self, project, *, cold=False):
+    def workspace(self, project, *, cold=False, compression="zstd"):
         """With `cold`, its cache has the downloads and the runtime stage, but no packed layer."""
-        self.runtime_image()
+        runtime = ensure_runtime(self.home, self.new.target(self.target), self.new.lock(self.target), compression)
+        runtime.in_engine(self.home)
         if cold or not self._cache:
             self._cache = Cache(self.folder / "cache")
             shutil.rmtree(self._cache.root, ignore_errors=True)
             self._cache.claim()
             self.link("runtimes", "built", *(() if cold else ("layers", "facts", "oci/sha256")), into=self._cache)
-            self.link("oci/sha256", into=self._cache, only=self.runtime.image.blob_digests)
+            self.link("oci/sha256", into=self._cache, only=runtime.image.blob_digests)
         self.link("files", into=self._cache)
         return Workspace(project, self._cache, settings=Settings.from_environment())
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from scripts.bench.figures import FIGURES
+from scripts.bench.serving import cpu_image
 from tests.support import ROOT
 from tests.support.index import make_wheel
 from tests.support.slim import NVCC_FATBIN, library
@@ -22,7 +23,7 @@ def test_each_figure_is_measured_and_one_alone_runs_only_its_parts(tiny, tiny_in
     tiny_index.add(fake_wheel(tmp_path, "vllm", "0.19.0"))
     tiny.write("images/tiny/target.toml", TARGET + 'nvidia-nccl-cu12 = "1.0"\n')
     tiny("lock", "--target", "tiny")
-    whole = benchmark(*(key for key in FIGURES if key != "warm_ready_speedup"))  # That one compiles vLLM.
+    whole = benchmark(*(key for key, it in FIGURES.items() if cpu_image not in it.parts))  # That compiles vLLM.
     sizes = whole["bytes"]
     assert whole["reproducible"]
     assert 0 < sizes["slim_bump_pull"] < sizes["slim"] < sizes["packed"]
