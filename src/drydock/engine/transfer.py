@@ -58,8 +58,7 @@ def save(
     blobs = {blob.diff_id: blob for blob in known}
 
     def keep(tar: IO[bytes]) -> None:
-        # The engine sends one layer at a time, and waits while it is compressed, so every core helps.
-        with store.new_layer(compression, effort | {"threads": -1}) as layer:
+        with store.new_layer(compression, effort) as layer:
             shutil.copyfileobj(tar, cast(IO[bytes], layer), CHUNK)
         blobs.setdefault(layer.blob.diff_id, layer.blob)
 
