@@ -3,14 +3,23 @@
 import re
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 
 import pytest
 
 from drydock.build import binaries
+from drydock.build.lock.wheels import resolve_wheels
+from drydock.build.packer import plan
+from drydock.build.packer.append import append_layers
+from drydock.build.packer.pack import pack_layers
 from drydock.build.runtime.bootstrap import BOOTSTRAPPED
+from drydock.build.runtime.stage import ensure_runtime
 from drydock.hardware.platforms import host_platform
 from drydock.oci.store import Store
+from drydock.project.folder import Project
+from drydock.project.workspace import Workspace
+from drydock.settings import Settings
 from tests.support import ROOT, TOOLS
 from tests.support.cli import Drydock
 from tests.support.layers import SITE
@@ -66,6 +75,20 @@ def test_every_binary_is_for_arm_and_the_emulator_is_not_left_in_it(built, stack
     assert {f"{SITE}/torch/lib/libtorch_cpu.so", "/usr/bin/aarch64-linux-gnu-gcc-12"} <= found.keys()
     assert {binary.machine for binary in found.values()} == {"aarch64"}
     assert "emulator" not in python(built["image"], "-c", "import os; print(os.listdir('/'))").stdout
+
+
+def test_the_cuda_wheels_for_grace_pack_and_their_libraries_resolve(project, built, stacks_cache):
+    """On the CPU target's runtime stage, since a mirror may lack the CUDA compiler for Arm."""
+    ws = Workspace(Project(project.folder), stacks_cache, settings=Settings.from_environment())
+    target, lock = ws.project.target("arm"), ws.project.lock("arm")
+    runtime = ensure_runtime(ws, target, lock)
+    grace = target.updated(glibc="2.39", as_of=date(2026, 10, 27))
+    wheels = resolve_wheels(ws, grace, ["vllm[audio]==0.32.0"])
+    groups = plan.group([plan.Wheel(it.name, it.filename, it.sha256, it.size) for it in wheels], last="vllm")
+    blobs = pack_layers(ws, grace, lock.updated(wheels=wheels), groups, runtime, "zstd")
+    image = append_layers(ws, runtime.image, [(each.title, blob) for each, blob in zip(groups, blobs, strict=True)])
+    binaries.check(ws, grace, image)
+    assert binaries.read(ws.store, image)[f"{SITE}/torch/lib/libtorch_cuda.so"].machine == "aarch64"
 
 
 def test_a_build_that_lacks_a_library_of_vllms_is_refused(project, built):
