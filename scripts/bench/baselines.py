@@ -47,14 +47,14 @@ def podman_layered(run):
 
 
 def buildkit_layered(run):
-    """BuildKit compresses and pushes by itself. Like drydock, it has the runtime stage as zstd, and unpacks nothing."""
+    """BuildKit compresses and pushes by itself. It has the runtime stage as zstd, as drydock does."""
     home, name = run.home, run.runtime_image()
     with _context(run, LAYERED) as context, run.registry() as repo, run.scratch() as data, buildkit(data) as env:
         with run.registry() as bases:
             push_image(home.store, run.runtime.image, bases, ["runtime"], home.settings, home.report)
             call("docker", "pull", "--quiet", f"{bases}:runtime", env=env)
             call("docker", "tag", f"{bases}:runtime", name, env=env)
-        output = f"type=image,name={repo}:baseline,push=true,unpack=false,compression=zstd,oci-mediatypes=true"
+        output = f"type=image,name={repo}:baseline,push=true,compression=zstd,oci-mediatypes=true"
         words = ["build", "--progress=plain", "--network=none", "--provenance=false", f"--output={output}"]
         with run.timed("buildkit_layered"):
             call("docker", "buildx", *words, "--file=Containerfile", ".", cwd=context, env=env)
