@@ -8,7 +8,7 @@ from pathlib import Path
 from drydock.oci.store import Store
 from drydock.serving.compile_caches import compile_caches
 from drydock.serving.run_probe import read_checks, supplied
-from scripts.bench.warm import COMPILED
+from scripts.bench.serving import COMPILED
 from tests.support.cli import Drydock
 from tests.support.serving import ASK
 
