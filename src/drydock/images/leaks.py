@@ -3,45 +3,26 @@
 A file that a later layer deletes is still in its own layer, and anyone who can pull the image can read it.
 """
 
-import json
-import posixpath
 import re
 import shutil
-import tarfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
-from typing import IO, NamedTuple
 
 from drydock import oci
 from drydock.engine import transfer
 from drydock.errors import CheckError, HostError
+from drydock.images import layer_notes
+from drydock.images.layer_notes import Notes
 from drydock.oci.store import Store
 from drydock.probes.shared import secret_files, secret_rules
 from drydock.probes.shared.installed import listed
 from drydock.project.workspace import Workspace
-from drydock.schema import fingerprint
-from drydock.util import disk
-from drydock.util.parallel import STREAMS
 
 FIX = "Revoke it. Then build again without it, passing secrets as build mounts or at run time."
 
-_RULES = 1
-"""Raise this when a rule of `secret_files` changes, so that layers are read again."""
 # Tests and manuals hold example keys.
 _EXAMPLES = re.compile(r"/(tests?|testdata|examples?|docs?)/|^/(usr(/local)?|opt/[^/]+)/(share|include|s?bin|libexec)/")
 # An SSH server makes its own key as it is installed, and a sample configuration shows a password in a URL.
 _ALSO_IN_PACKAGES = ("a private key", "a password in a URL")
-
-
-class Seen(NamedTuple):
-    secrets: list[list[str]]
-    """Each one's kind and path."""
-    deleted: list[str]
-
-    def add(self, path: str, content: bytes) -> None:
-        self.secrets.extend([kind, path] for kind in secret_files.secrets_in_file(path, content))
 
 
 def require_no_secrets(ws: Workspace, image: oci.Image) -> None:
@@ -53,7 +34,7 @@ def require_no_secrets(ws: Workspace, image: oci.Image) -> None:
 
 def require_none_in_layer(store: Store, layer: oci.Blob, home_folders: Sequence[str]) -> None:
     """For a layer that is uploaded before its image is whole."""
-    _refuse(in_files([_stored(store, layer)], home_folders))
+    _refuse(in_files([layer_notes.of_layer(store, layer)], home_folders))
 
 
 def homes(config: oci.Json) -> list[str]:
@@ -70,7 +51,7 @@ def in_settings(config: oci.Json, history: Sequence[str]) -> list[str]:
     return [f"{kind} in {place}" for place, text in texts.items() for kind in secret_rules.secrets_in_command(text)]
 
 
-def in_files(layers: Iterable[Seen], home_folders: Sequence[str]) -> list[str]:
+def in_files(layers: Iterable[Notes], home_folders: Sequence[str]) -> list[str]:
     layers = list(layers)
     deleted = tuple(f"{path}/" for layer in layers for path in layer.deleted)
     # A user with no home gets the root folder, where only its dot files are its own.
@@ -84,18 +65,13 @@ def in_files(layers: Iterable[Seen], home_folders: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def in_store(ws: Workspace, image: oci.Image) -> list[Seen]:
-    """Of the layers that are on this host. Each is read once."""
-    here = [layer for layer in image.layers if ws.store.blobs.has(layer.digest)]
-    pool = ThreadPoolExecutor(STREAMS)
-    try:
-        with ws.report.task("Looking for secrets"):
-            return list(pool.map(partial(_stored, ws.store), here))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+def in_store(ws: Workspace, image: oci.Image) -> list[Notes]:
+    """Of the layers that are on this host."""
+    with ws.report.task("Looking for secrets"):
+        return layer_notes.of_layers(ws.store, [layer for layer in image.layers if ws.store.blobs.has(layer.digest)])
 
 
-def in_engine(ws: Workspace, reference: str) -> list[Seen] | None:
+def in_engine(ws: Workspace, reference: str) -> list[Notes] | None:
     """Of an image that only this host's engine holds. None if it has none by that name."""
     try:
         # Docker's daemon may be in reach without its program.
@@ -104,43 +80,12 @@ def in_engine(ws: Workspace, reference: str) -> list[Seen] | None:
         return None
     if not copy:
         return None
-    if not _note(ws.store, copy.id).exists():
-        seen = Seen([], [])
+    if not (notes := layer_notes.recall(ws.store, copy.id)):
+        notes = Notes()
         with ws.report.task("Looking for secrets"):
-            transfer.read_layers(ws.engine, copy.id, partial(_read, seen=seen))
-        remember(ws.store, copy.id, seen)
-    return [_recalled(ws.store, copy.id)]
-
-
-def _read(stream: IO[bytes], seen: Seen) -> Seen:
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
-        for member in tar:
-            path = posixpath.normpath(f"/{member.name.lstrip('/')}")
-            if gone := oci.deleted_by(path):
-                seen.deleted.append(gone)
-            elif member.isfile() and secret_files.may_hold_one(path, member.size) and (file := tar.extractfile(member)):
-                seen.add(path, file.read())
-    return seen
-
-
-def remember(store: Store, digest: str, seen: Seen) -> None:
-    """The packer sees every file of its layers anyway, which spares reading them again."""
-    disk.write_text(_note(store, digest), json.dumps(seen))
-
-
-def _stored(store: Store, layer: oci.Blob) -> Seen:
-    if not _note(store, layer.digest).exists():
-        with store.open_layer(layer.digest) as stream:
-            remember(store, layer.digest, _read(stream, Seen([], [])))
-    return _recalled(store, layer.digest)
-
-
-def _recalled(store: Store, digest: str) -> Seen:
-    return Seen(*json.loads(_note(store, digest).read_text()))
-
-
-def _note(store: Store, digest: str) -> Path:
-    return store.cache.folder("secrets") / fingerprint([digest, _RULES, secret_rules.KINDS])
+            transfer.read_layers(ws.engine, copy.id, notes.add_tar)
+        layer_notes.remember(ws.store, copy.id, notes)
+    return [notes]
 
 
 def _variables(config: oci.Json) -> dict[str, str]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _LEVEL = 4
+"""Of zlib. ISA-L is faster, but what it writes depends on the processor."""
 _HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
 _ZIP_HEADER = struct.Struct("<26xHH")
 SMALLEST_COPY = 2048

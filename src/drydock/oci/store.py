@@ -1,17 +1,16 @@
 """The OCI store. An image's manifest digest here is its identity."""
 
-import gzip
 import hashlib
 import json
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Protocol, cast
 
 import zstandard
+from isal import igzip, isal_zlib
 
 from drydock import oci
 from drydock.errors import CheckError
@@ -97,7 +96,7 @@ class Store:
         try:
             with self.blobs.path(digest).open("rb") as file:
                 yield decompressed(file)
-        except (OSError, EOFError, zlib.error, tarfile.TarError, zstandard.ZstdError):
+        except (OSError, EOFError, cast(type[Exception], isal_zlib.error), tarfile.TarError, zstandard.ZstdError):
             self.require(digest, rehash=True)
             raise
 
@@ -160,7 +159,7 @@ def decompressed(file: IO[bytes]) -> IO[bytes]:
     magic = file.peek(4)[:4]  # type: ignore[attr-defined]
     if magic == zstandard.FRAME_HEADER:
         return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
-    return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if magic[:2] == b"\x1f\x8b" else file
+    return cast(IO[bytes], igzip.IGzipFile(fileobj=file, mode="rb")) if magic[:2] == b"\x1f\x8b" else file
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 from drydock.build.runtime.in_image.drydock_start import ENTRYPOINT_FILE
 from drydock.errors import InputError
 from drydock.images import leaks
+from drydock.images.layer_notes import Notes
 from drydock.probes.shared.installed import listed
 from drydock.probes.shared.messages import LeaksSettings, StaticSettings
 from drydock.probes.static.checks import CHECKS
@@ -119,7 +120,7 @@ def _secrets(ws: Workspace, runner: Runner, image: ImageUnderTest) -> Check:
     return Check(name="secrets", status="pass", detail=f"no token or key in the environment, labels, history or {read}")
 
 
-def _layers(ws: Workspace, image: ImageUnderTest) -> list[leaks.Seen] | None:
+def _layers(ws: Workspace, image: ImageUnderTest) -> list[Notes] | None:
     """None if they are not on this host. `push` reads them then, or has done."""
     if (image.build or image.remote) and (stored := ws.store.image(image.digest)):
         return leaks.in_store(ws, stored)

@@ -19,7 +19,7 @@ WORKING = ("tmp", "sources", "weights", "compiled")
 """What is in these can be made again."""
 OUTLASTING = ("sources/ccache", "weights/views", "compiled/serve")
 """Only `prune --all` takes these: the compiler's cache, and what a command printed by `serve` mounts."""
-RECORDS = ("layers", "runtimes", "built", "metadata", "repodata", "latest", "secrets", "checked")
+RECORDS = ("layers", "runtimes", "built", "metadata", "repodata", "latest", "checked")
 FOLDERS = (*HASHED, *WORKING, *RECORDS, "copies")
 
 

@@ -17,7 +17,7 @@ from drydock.project.workspace import Workspace
 from drydock.records.build_info import BAKED_MODEL_ENV, BakedModel
 from drydock.schema import fingerprint
 from drydock.util import disk, files
-from drydock.util.parallel import Position, move_all
+from drydock.util.parallel import Position, cores, move_all
 from drydock.weights.content import content_sha256, loaded_sha256
 from drydock.weights.fetch import ensure_weights
 from drydock.weights.hub import HubCache, HubFile
@@ -107,7 +107,7 @@ def _pack_all(
     blobs = {name: blob for name in plan if (blob := _packed(ws, records[name]))}
     sizes = {n: sum(e.source.stat().st_size for e in plan[n] if e.source) for n in plan if n not in blobs}
     disk.require_space(ws.store.blobs.root, sum(sizes.values()), f"Packing {label}")
-    move_all(sizes, pack, ws.report, f"Packing {label}", min(os.cpu_count() or 1, 8))
+    move_all(sizes, pack, ws.report, f"Packing {label}", min(cores(), 8))
     return [blobs[name] for name in plan]
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from drydock.errors import CheckError
-from drydock.images import leaks
+from drydock.images import inventory, leaks
+from drydock.oci.store import Store
 from tests.support import candidates as made
 
 TOKEN = b"hf_" + b"planted" * 5
@@ -56,8 +57,17 @@ def test_what_packages_bring_raises_no_alarm(ws):
     leaks.require_no_secrets(ws, clean)
 
 
-def test_a_layer_is_read_once(ws, monkeypatch):
-    leaky = image(ws, ("root/token", TOKEN))
+def test_a_layer_is_read_once_for_its_secrets_and_its_packages(ws, monkeypatch):
+    status = b"Package: a\nStatus: ok installed\nVersion: 1\n"
+    leaky = image(ws, ("root/token", TOKEN), ("var/lib/dpkg/status", status))
     first = leaks.in_store(ws, leaky)
-    monkeypatch.delattr(leaks, "_read")
-    assert leaks.in_store(ws, leaky) == first != []
+    monkeypatch.delattr(Store, "open_layer")
+    assert leaks.in_store(ws, leaky) == first
+    assert first[0].secrets == [["a Hugging Face token", "/root/token"]]
+    assert inventory.read(ws.store, leaky).os_packages == {"a": "1"}
+
+
+@pytest.mark.parametrize("content", [b"not JSON", b"{}", b"[]"])
+def test_a_damaged_package_record_does_not_stop_the_search(ws, content):
+    with pytest.raises(CheckError, match="/root/token"):
+        leaks.require_no_secrets(ws, image(ws, ("opt/conda/conda-meta/a.json", content), ("root/token", TOKEN)))

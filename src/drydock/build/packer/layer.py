@@ -18,11 +18,10 @@ from drydock.build.packer.plan import Group, Wheel
 from drydock.build.packer.slim.wheel import SlimWheel
 from drydock.build.runtime.in_image import bytecode, install
 from drydock.errors import CheckError
-from drydock.images import inventory, leaks
+from drydock.images import layer_notes
 from drydock.oci import Compression, gzip_members, zstd
 from drydock.oci.store import LayerWriter, Store
 from drydock.oci.tar import TarWriter
-from drydock.probes.shared import secret_files
 from drydock.schema import fingerprint
 from drydock.util.cache import Cache
 
@@ -58,14 +57,13 @@ def speed_up_zipfile() -> None:
 def pack(job: Job, cache: Cache, compiler: Compiler) -> oci.Blob:
     store = Store(cache)
     python = ".".join(job.python.split(".")[:2])
-    facts: inventory.Facts = {}
-    seen = leaks.Seen([], [])
+    notes = layer_notes.Notes()  # Every file passes by here, which spares reading the layer again.
     with store.new_layer(job.compression) as layer, cache.scratch() as scratch, (scratch / "py").open("w+b") as sources:
         tar = TarWriter(layer, lambda folder: install.folder_mode(folder, job.writable))
         # podman refuses a layer that holds a path twice, so the wheel that wins goes first.
         for wheel in reversed(job.group.wheels):
             path = cache.files.path(wheel.sha256)
-            mine = _Files(layer, tar, path, sources, facts, seen, python)
+            mine = _Files(layer, tar, path, sources, notes, python)
             with blaming(wheel):
                 source = SlimWheel(path, wheel.slim, scratch, wheel.only) if wheel.slim else path
                 install.unpack(source, wheel.filename, python, mine.put, wheel.only)
@@ -73,8 +71,7 @@ def pack(job: Job, cache: Cache, compiler: Compiler) -> oci.Blob:
             for name, content in compiler.compile(sources, scratch / "pyc"):
                 tar.add(name, content)
         tar.close()
-    inventory.remember(store, layer.blob.digest, facts)
-    leaks.remember(store, layer.blob.digest, seen)
+    layer_notes.remember(store, layer.blob.digest, notes)
     return layer.blob
 
 
@@ -92,8 +89,7 @@ class _Files:
     tar: TarWriter
     wheel: Path
     sources: IO[bytes]
-    facts: inventory.Facts
-    seen: leaks.Seen
+    notes: layer_notes.Notes
     python: str
 
     def put(self, path: str, mode: int, size: int, content: Iterator[bytes], entry: zipfile.ZipInfo | None) -> None:
@@ -102,15 +98,11 @@ class _Files:
 
         if path in self.tar:
             return
-        needs_bytecode, matters = install.needs_bytecode(path, self.python), inventory.matters(path)
-        may_leak = secret_files.may_hold_one(path, size)
-        if not (needs_bytecode or matters or may_leak) or size > _LARGEST_MODULE:
+        needs_bytecode = install.needs_bytecode(path, self.python)
+        if not (needs_bytecode or layer_notes.worth_reading(path, size)) or size > _LARGEST_MODULE:
             add(content)
             return
         add([whole := b"".join(content)])
         if needs_bytecode:
             bytecode.write_frame(self.sources, path, whole)
-        if matters:
-            inventory.note(self.facts, path, whole)
-        if may_leak:
-            self.seen.add(path, whole)
+        self.notes.add(path, whole)

@@ -73,7 +73,8 @@ def _cost(job: layer.Job) -> int:
 
 
 def _in_parallel(ws: Workspace, jobs: list[layer.Job], compiler: Compiler) -> Iterator[tuple[layer.Job, _Packed]]:
-    pool = ProcessPoolExecutor(min(cores(), len(jobs)), multiprocessing.get_context("spawn"), _start_worker)
+    workers = min(cores() + 1, len(jobs))  # One is often waiting, for the disk or for a container to start.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
     try:
         futures = {pool.submit(_work, job, ws.cache, compiler): job for job in jobs}
         for future in as_completed(futures):
