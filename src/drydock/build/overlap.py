@@ -114,6 +114,7 @@ class _Upload:
         self._remote = Remote(Repository.parse(repo), ws.settings, ws.report, write=True)
         self._ready: SimpleQueue[oci.Blob | None] = SimpleQueue()
         self._added: set[str] = set()
+        self._older = set(ws.store.blobs.root.iterdir())
         self._errors: list[BaseException] = []
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(STREAMS)]
 
@@ -152,6 +153,7 @@ class _Upload:
         while (blob := self._ready.get()) and not self._errors:
             try:
                 leaks.require_none_in_layer(self._ws.store, blob, self._homes)
-                upload_blob(self._ws.store, self._remote, blob.digest, blob.size, lambda _position: None)
+                fresh = self._ws.store.blobs.path(blob.digest) not in self._older
+                upload_blob(self._ws.store, self._remote, blob.digest, blob.size, lambda _position: None, fresh=fresh)
             except Exception as error:
                 self._errors.append(error)

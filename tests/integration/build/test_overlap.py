@@ -1,5 +1,6 @@
 """Layers go to the engine and the registry while others are being packed."""
 
+import os
 import subprocess
 
 from drydock import images
@@ -53,6 +54,20 @@ def test_a_registry_that_takes_no_upload_costs_a_warning_and_not_the_build(tiny,
         proxy.on("^POST", status(403))
         done = tiny(*BUILD, "--no-load", "--upload", "--repo", f"{proxy.host}/refusing")
     assert "Not every layer was uploaded" in done.stderr
+
+
+def test_a_layer_that_rotted_in_the_cache_is_not_uploaded(tiny, registry):
+    layer = tiny.json(*BUILD, "--no-load")["layers"][-2]
+    path, sizes = store_of(tiny).blobs.path(layer["digest"]), []
+    content, stamp = path.read_bytes(), path.stat().st_mtime_ns
+    path.unlink()  # Other tests' caches may link to it.
+    path.write_bytes(content[::-1])
+    os.utime(path, ns=(stamp, stamp))
+    with gateway(registry) as proxy:
+        proxy.on(f"^PUT.*{layer['digest']}", lambda exchange: (sizes.append(len(exchange.body)), exchange.reply(201)))
+        done = tiny(*BUILD, "--no-load", "--upload", "--repo", f"{proxy.host}/rotten", status=1)
+    assert "corrupt" in done.stderr
+    assert layer["size"] not in sizes
 
 
 def test_a_layer_with_a_secret_is_not_uploaded(tiny, registry, ws):

@@ -187,9 +187,19 @@ class Remote:
         return digest
 
     def upload(
-        self, digest: str, size: int, read: Callable[[], Chunks], moved: Position, mount: Repository | None = None
+        self,
+        digest: str,
+        size: int,
+        read: Callable[[], Chunks],
+        moved: Position,
+        mount: Repository | None = None,
+        *,
+        fresh: bool = False,
     ) -> None:
-        """Send a blob unless it is there, or can be mounted from another repository of this registry."""
+        """Send a blob unless it is there, or can be mounted from another repository of this registry.
+
+        A `fresh` one was hashed a moment ago, and is not hashed again.
+        """
         if mount:
             self._http.also_read(mount)
 
@@ -203,11 +213,10 @@ class Remote:
             # The registry's own query may be signed, so it stays as it was written.
             url = place.copy_with(query=b"&".join(filter(None, [place.query, f"digest={digest}".encode()])))
             headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
-            with (
-                closing(read()) as chunks,
-                self._http.request("PUT", url, (201, 204, 404), headers, _checked(chunks, digest, moved)) as response,
-            ):
-                response.read()
+            with closing(read()) as chunks:
+                body = _counted(chunks if fresh else _checked(chunks, digest), moved)
+                with self._http.request("PUT", url, (201, 204, 404), headers, body) as response:
+                    response.read()
             if response.status_code == 404:
                 raise TransientError("it forgot the upload")
 
@@ -305,13 +314,19 @@ class Remote:
         return self._retries.retry(action, str(self.repository), what, self.report.warn)
 
 
-def _checked(chunks: Iterable[bytes], digest: str, moved: Position) -> Chunks:
+def _counted(chunks: Iterable[bytes], moved: Position) -> Chunks:
+    position = 0
+    for chunk in chunks:
+        yield chunk
+        moved(position := position + len(chunk))
+
+
+def _checked(chunks: Iterable[bytes], digest: str) -> Chunks:
     """Holds the last chunk back until the hash is known: JFrog stores a wrong blob, and GHCR asks for it again."""
-    hasher, held, position = hashlib.sha256(), b"", 0
+    hasher, held = hashlib.sha256(), b""
     for chunk in chunks:
         if held:
             yield held
-            moved(position := position + len(held))
         hasher.update(held := chunk)
     if (found := f"sha256:{hasher.hexdigest()}") != digest:
         raise CorruptBlobError(f"The blob {digest} is corrupt: it hashes to {found}.")

@@ -90,14 +90,14 @@ def upload_image(store: Store, image: oci.Image, remote: Remote) -> Manifest:
     return manifest
 
 
-def upload_blob(store: Store, remote: Remote, digest: str, size: int, moved: Position) -> None:
+def upload_blob(store: Store, remote: Remote, digest: str, size: int, moved: Position, *, fresh: bool = False) -> None:
     def read() -> Chunks:
         with store.blobs.path(digest).open("rb") as file:
             while chunk := file.read(CHUNK):
                 yield chunk
 
     try:
-        remote.upload(digest, size, read, moved)
+        remote.upload(digest, size, read, moved, fresh=fresh)
     except CorruptBlobError:
         store.require(digest, rehash=True)
         raise
