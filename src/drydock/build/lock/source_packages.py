@@ -102,7 +102,6 @@ def _lock_tree(builder: Builder, name: str, found: Content, tree: Path) -> Locke
     if source.build_tools and target.cuda:
         tools.append(f"cuda-version={target.cuda.version}")
     needs = wheels.settle([*backend.requires, *source.build_requires], partial, name)
-    conda_torch = next((package.version for package in partial.from_conda if package.name == "torch"), None)
     draft = LockedSource(
         name=name,
         version="0",
@@ -112,7 +111,6 @@ def _lock_tree(builder: Builder, name: str, found: Content, tree: Path) -> Locke
         patches=inputs.patch_hashes(ws, target, name),
         env=_environment(target, name, found, tree / source.subdirectory, stands_for),
         binaries_from=donor,
-        conda_torch=conda_torch if any(need.name == "torch" for need in needs) else None,
         build_tools=solve_conda(ws, target, tools, "build") if tools else [],
     )
     draft, metadata = _ask(builder, draft, needs, tree)
@@ -125,7 +123,9 @@ def _ask(
     builder: Builder, draft: LockedSource, needs: list[Requirement], tree: Path, *, again: bool = True
 ) -> tuple[LockedSource, wheels.Metadata]:
     """Run the metadata hook. A backend may first name more build requirements, and then it runs once more."""
-    draft = draft.model_copy(update={"build_wheels": _build_wheels(builder, draft.name, needs)})
+    from_conda = {package.name: package.version for package in builder.lock.from_conda}
+    torch = from_conda.get("torch") if any(need.name == "torch" for need in needs) else None
+    draft = draft.model_copy(update={"build_wheels": _build_wheels(builder, draft.name, needs), "conda_torch": torch})
     with builder.ws.cache.scratch() as out:
         try:
             builder.call("metadata", draft, tree, out)
