@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePosixPath
 from typing import cast
 
@@ -15,7 +16,8 @@ from drydock.project.target import Target
 from drydock.project.workspace import Workspace
 from drydock.records.build_info import INPUTS_PATH, Inputs
 from drydock.schema import Family
-from drydock.serving.run_probe import run_probe
+from drydock.serving.probe_once import probe_once
+from drydock.serving.run_probe import Probed, run_probe
 from drydock.serving.runners import Runner
 from drydock.serving.supplies import Supply
 from drydock.serving.workload import Workload
@@ -121,10 +123,15 @@ def _discover(ws: Workspace, runner: Runner, image: RunnableImage) -> Installati
     pythons = list(dict.fromkeys([*named, *beside, *_PYTHONS]))
     workload = Workload(image.reference, env={"NVIDIA_VISIBLE_DEVICES": "void"})
     settings, problems = DiscoverSettings(INPUTS_PATH), []
+
+    def ask(python: str) -> Probed:
+        probe = partial(run_probe, ws, runner, workload, python, settings, timeout=300)
+        return probe_once(ws, runner, image.digest, [settings.to_json(()), python], probe)
+
     for python in pythons:
-        probed = run_probe(ws, runner, workload, python, settings, timeout=300)
+        probed = ask(python)
         if other := probed.found.other_python:
-            probed = run_probe(ws, runner, workload, other, settings, timeout=300)
+            probed = ask(other)
         if probed.found.installation:
             return probed.found.installation
         if probed.started:

@@ -1,13 +1,11 @@
 """The checks of an image that need neither an accelerator nor a model."""
 
-import platform
 from collections.abc import Callable, Set
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from drydock.build.runtime.in_image.drydock_start import ENTRYPOINT_FILE
-from drydock.errors import InputError
 from drydock.images import leaks
 from drydock.images.layer_notes import Notes
 from drydock.probes.shared.installed import listed
@@ -15,21 +13,15 @@ from drydock.probes.shared.messages import LeaksSettings, StaticSettings
 from drydock.probes.static.checks import CHECKS
 from drydock.project.workspace import Workspace
 from drydock.records.evidence import Check
-from drydock.schema import Model, fingerprint
 from drydock.serving.image_under_test import ARBITRARY_UID, ImageUnderTest
-from drydock.serving.run_probe import Probed, probes_sha256, run_probe
+from drydock.serving.probe_once import probe_once
+from drydock.serving.run_probe import Probed, run_probe
 from drydock.serving.runners import Runner
 from drydock.serving.workload import Workload
 from drydock.smoke import packages
-from drydock.util import disk, files
-from drydock.util.redaction import Masked
 
 LIMIT_SECONDS = 3600
-
-
-class _Passed(Model):
-    checks: list[Check]
-    log: Masked
+_KEPT = "The image's own checks have passed on this digest, and are not run again."
 
 
 def static_checks(
@@ -58,19 +50,10 @@ def static_checks(
 
 
 def _probe_once(ws: Workspace, runner: Runner, image: ImageUnderTest, workload: Workload, names: list[str]) -> Probed:
-    """No recipe bears on these checks, so one pass serves all. A failure may be a fluke, and is not kept."""
-    place = [runner.flags(), platform.node(), workload.user, dict(workload.env)]
-    key = fingerprint([image.digest, _settings(image).to_json(names), probes_sha256(), place])
-    path = ws.cache.folder("checked") / key
-    with ws.cache.lock(f"checked-{key}"):
-        with suppress(InputError):
-            passed = files.parse(_Passed, files.read_json(path), path)
-            ws.report.info("The image's own checks have passed on this digest, and are not run again.")
-            return Probed(passed.checks, log=passed.log)
-        probed = _probe(ws, runner, image, workload, names)
-        if all(check.status != "fail" for check in probed.checks):
-            disk.write_text(path, _Passed(checks=probed.checks, log=probed.log).model_dump_json())
-    return probed
+    """No recipe bears on these checks, so one pass serves all."""
+    question = [_settings(image).to_json(names), workload.user, dict(workload.env)]
+    probe = partial(_probe, ws, runner, image, workload, names)
+    return probe_once(ws, runner, image.digest, question, probe, if_kept=_KEPT)
 
 
 def _probe(ws: Workspace, runner: Runner, image: ImageUnderTest, workload: Workload, names: list[str]) -> Probed:

@@ -32,8 +32,15 @@ def test_a_pass_is_kept_for_its_digest_and_its_probes(check, runner, monkeypatch
     assert check(says("torch"), only={"torch"}) == (["pass"], True)
     runner.image = replace(runner.image, digest="sha256:" + "e" * 64)
     assert check(says("torch")) == (["pass"], True)
-    monkeypatch.setattr("drydock.smoke.static.probes_sha256", lambda: "newer")
+    monkeypatch.setattr("drydock.serving.probe_once.probes_sha256", lambda: "newer")
     assert check(says("torch", "fail")) == (["fail"], True)
+
+
+def test_what_an_image_holds_is_asked_once_for_its_digest(ws, runner):
+    assert examine(ws, runner, runner.image) == examine(ws, runner, runner.image)
+    assert len(runner.ran) == 1
+    examine(ws, runner, replace(runner.image, digest="sha256:" + "e" * 64))
+    assert len(runner.ran) == 2
 
 
 def test_a_failure_is_not_kept(check):
@@ -51,6 +58,6 @@ def test_an_image_that_drydock_built_must_decode_pictures(check):
 
 def test_a_damaged_record_is_no_pass(ws, check):
     check(says("torch"))
-    (record,) = ws.cache.folder("checked").iterdir()
-    record.write_text("{")
+    for record in ws.cache.folder("checked").iterdir():
+        record.write_text("{")
     assert check(says("torch", "fail")) == (["fail"], True)

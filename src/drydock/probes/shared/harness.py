@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import faulthandler
+import gc
 import importlib
 import json
 import os
@@ -165,6 +166,7 @@ class _Worker:
             os.dup2(output, 1)
             os.dup2(output, 2)
             faulthandler.enable(all_threads=False)
+            gc.set_threshold(50_000)  # At the default, a fifth of importing vLLM goes in collecting garbage.
             with os.fdopen(orders) as numbers, os.fdopen(results, "w") as answers:
                 for number in numbers:
                     result, error = attempt(steps[int(number)])

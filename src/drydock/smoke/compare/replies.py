@@ -8,10 +8,6 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from typing import Any
 
-import jsonschema  # type: ignore[import-untyped]
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-
 from drydock.probes.live import judge
 from drydock.probes.live.measure import is_right
 from drydock.probes.shared.traffic import Call, Reply, Request
@@ -126,6 +122,11 @@ def _at(data: Any, *keys: str) -> Any:
 
 
 def _fits(text: str, schema: Any) -> bool:
+    # With the checkers of formats that it finds installed, it takes seconds to load.
+    import jsonschema  # type: ignore[import-untyped]
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
