@@ -1,6 +1,6 @@
 """A registry as 803eabd left it: three signed releases, `one` to `three`, and a rollback to `two`."""
 
-import tarfile
+import subprocess
 
 import pytest
 
@@ -15,8 +15,8 @@ pytestmark = pytest.mark.registry
 
 @pytest.fixture
 def repo(tmp_path):
-    with tarfile.open(SAMPLES / "registry.tar.gz") as storage:
-        storage.extractall(tmp_path / "registry", filter="data")
+    (tmp_path / "registry").mkdir()
+    subprocess.run(["tar", "-xf", SAMPLES / "registry.tar.gz"], cwd=tmp_path / "registry", check=True)
     with services.registry(tmp_path / "registry") as host:
         yield f"{host}/acme/vllm"
 

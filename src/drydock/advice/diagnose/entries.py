@@ -60,7 +60,8 @@ _PASTED = re.compile(
     r"|(?<!\S)/\S{1,200}\.py:\d{1,6}: \w{1,40}Warning: |(?<!: )(?:Segmentation fault|Bus error|Illegal instruction)"
 )
 # What users sent to the model, and what it answered, is no evidence about the server.
-_CONVERSATION = re.compile(r"""\b(?:prompt|output)(?:: |=)(['"])(?:(?!\1)[^\\]|\\.)*+(?:\1|$)""")
+# No look-ahead inside a possessive group, which Debian 12's Python gets wrong.
+_CONVERSATION = re.compile(r"""\b(?:prompt|output)(?:: |=)(?:'(?:[^'\\]|\\.)*+(?:'|$)|"(?:[^"\\]|\\.)*+(?:"|$))""")
 
 
 class Entry(NamedTuple):

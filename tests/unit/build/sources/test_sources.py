@@ -137,6 +137,16 @@ def test_patches_apply_in_order_to_a_copy_even_with_the_cache_inside_a_repositor
         laid_out(ws, target(path="fork", patches=["2.patch"]), ws.cache.folder("other"))
 
 
+UNPACKS = pytest.mark.skipif(not hasattr(tarfile, "data_filter"), reason="archives need Python 3.11.4")
+
+
+def test_a_python_that_cannot_unpack_safely_is_refused(tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile, "data_filter", raising=False)
+    with pytest.raises(HostError, match="safely"):
+        content.unpack(tmp_path / "any.tar", tmp_path / "tree", "It")
+
+
+@UNPACKS
 @pytest.mark.parametrize("form", ["gztar", "xztar", "zip"])
 def test_an_archive_loses_its_top_folder_and_is_held_to_its_hash(ws, tmp_path, form):
     repos.write(tmp_path / "packed", {"vllm-1.0/setup.py": "text"})
@@ -147,6 +157,7 @@ def test_an_archive_loses_its_top_folder_and_is_held_to_its_hash(ws, tmp_path, f
         laid_out(ws, target(archive=archive, sha256="0" * 64), tmp_path)
 
 
+@UNPACKS
 def test_an_archive_by_url_is_locked_by_its_hash(ws, tmp_path):
     repos.write(tmp_path / "packed", {"setup.py": "text"})
     shutil.make_archive(tmp_path / "site/vllm", "gztar", tmp_path / "packed")
@@ -158,6 +169,7 @@ def test_an_archive_by_url_is_locked_by_its_hash(ws, tmp_path):
     assert (tmp_path / "offline/setup.py").read_text() == "text"
 
 
+@UNPACKS
 def test_an_archive_stays_in_its_folder_and_under_the_limit(tmp_path, monkeypatch):
     with tarfile.open(tmp_path / "up.tar", "w") as tar:
         member = tarfile.TarInfo("../outside")
