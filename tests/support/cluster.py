@@ -159,6 +159,11 @@ class Namespace:
     def kubectl(self, *words, **options):
         return self.cluster.kubectl("--namespace", self.name, *words, **options)
 
+    def revoke(self, resource):
+        rules = json.loads(self.kubectl("get", "role", "drydock", "--output=json"))["rules"]
+        kept = [rule for rule in rules if resource not in rule["resources"]]
+        self.kubectl("patch", "role", "drydock", "--type=merge", "--patch", json.dumps({"rules": kept}))
+
     def items(self, kinds):
         return self.cluster.items(kinds, self.name)
 

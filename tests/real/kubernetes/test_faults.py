@@ -53,7 +53,7 @@ def test_runs_take_turns_under_a_quota(runner, image, namespace):
 
 
 def test_a_missing_role(tiny, namespace):
-    namespace.kubectl("patch", "role", "drydock", "--type=json", '--patch=[{"op": "remove", "path": "/rules/3"}]')
+    namespace.revoke("pods/exec")
     assert 'resource "pods/exec"' in refused(tiny)
     said = refused(tiny, "--namespace", "default")
     assert 'cannot list resource "pods" in API group "" in the namespace "default"' in said

@@ -78,7 +78,7 @@ def test_the_evidence_says_whether_the_network_was_really_gone(runner, image, na
         threading.Thread(target=enforce).start()
         assert offline().status == "pass"
 
-    namespace.kubectl("patch", "role", "drydock", "--type=json", '--patch=[{"op": "remove", "path": "/rules/5"}]')
+    namespace.revoke("networkpolicies")
     assert 'cannot create resource "networkpolicies"' in offline().detail
 
 
